@@ -1,0 +1,36 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+
+.PHONY: demo test lint notebooks bench gpt2
+
+demo: $(VENV)/.core
+	$(BIN)/python examples/lynx_hare.py
+
+test: $(VENV)/.test
+	$(BIN)/python -m pytest -q -n auto $(ARGS)
+
+lint: $(VENV)/.test $(VENV)/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict
+	$(BIN)/lint-imports
+
+notebooks: $(VENV)/.test $(VENV)/.lint
+	$(BIN)/python notebooks/execute.py $(ARGS)
+
+bench: $(VENV)/.bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+gpt2: $(VENV)/.gpt2
+	$(BIN)/python examples/gpt2.py $(ARGS)
+
+$(VENV)/.core: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install -q -e .
+	touch $@
+
+# One stamp for each extra in pyproject.toml.
+$(VENV)/.%: $(VENV)/.core
+	$(BIN)/python -m pip install -q -e ".[$*]"
+	touch $@

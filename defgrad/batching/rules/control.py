@@ -1,0 +1,168 @@
+"""Batching of branches and loops.
+
+Where lanes disagree about whether to run some code, all of them run it, and the results are
+selected. A lane that should not run borrows the inputs of one that should. So it makes no NaN, fails
+no check and prolongs no loop that a real lane would not.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+
+from defgrad.batching.batcher import Batcher, Lanes, flagged, raw_rule
+from defgrad.ir import Expr, Graph, prim
+from defgrad.ir.dataflow import reached, settled
+from defgrad.ir.types import INT64
+from defgrad.ops import basic, clip, reductions
+from defgrad.tracer import staging
+from defgrad.tracer.array import Array
+
+#: Cotangent masks get through these, so they need no borrowed inputs.
+_HARMLESS = frozenset(
+    {prim.const, prim.iota, prim.broadcast, prim.reshape, prim.transpose, prim.reverse, prim.slice}
+    | {prim.concatenate, prim.pad, prim.reduce_sum, prim.reduce_any, prim.reduce_all}
+)
+
+
+def _is_harmless(graph: Graph) -> bool:
+    return all(node.op.elementwise or node.op in _HARMLESS for node in graph.nodes)
+
+
+def _per_lane(lanes: Array, on_true: Array, on_false: Array) -> Array:
+    return basic.select(basic.expand(lanes, on_true.shape, [0]), on_true, on_false)
+
+
+def _run_some(batcher: Batcher, graph: Graph, args: Sequence[Lanes], lanes: Array) -> list[Array]:
+    """Run `graph` for the flagged lanes, of which there is at least one."""
+    if not _is_harmless(graph) and batcher.size:
+        donor = reductions.argmax(lanes)
+
+        def borrowed(x: Array) -> Array:
+            return _per_lane(
+                lanes, x, basic.broadcast(basic.stop_grad(basic.row(x, donor)), x.shape)
+            )
+
+        args = [Lanes(borrowed(x.array), True) if x.batched else x for x in args]
+    inner = dataclasses.replace(
+        batcher, live=lanes if batcher.live is None else lanes & batcher.live
+    )
+    return [batcher.spread(x) for x in inner.run(graph, args)]
+
+
+def _run_if_any(batcher: Batcher, graph: Graph, args: Sequence[Lanes], lanes: Array) -> list[Array]:
+    run = functools.partial(_run_some, batcher, graph, args, lanes)
+    if _is_harmless(graph):
+        return run()
+    nothing = [
+        basic.zeros(type.with_shape((batcher.size, *type.shape))) for type in graph.out_types
+    ]
+    return staging.branch(reductions.any(lanes), [lambda: nothing, run])
+
+
+def _flags(operands: Sequence[Lanes]) -> list[bool]:
+    return [x.batched for x in operands]
+
+
+@raw_rule(prim.cond)
+def _cond(batcher: Batcher, node: Expr, operands: list[Lanes]) -> list[Lanes]:
+    (index, *args), branches = operands, node.attrs["branches"]
+    flags = reached(node, _flags(operands))
+    if not index.batched:
+
+        def run(branch: Graph) -> list[Array]:
+            return batcher.conformed(batcher.run(branch, args), flags)
+
+        return flagged(
+            staging.branch(index.array, [functools.partial(run, b) for b in branches]), flags
+        )
+    if index.array.dtype == bool:
+        choices = [~index.array, index.array]
+    else:
+        position = clip(index.array, 0, len(branches) - 1)
+        choices = [position == i for i in range(len(branches))]
+    results: list[Array] = []
+    for branch, lanes in reversed(list(zip(branches, choices, strict=True))):
+        outs = _run_if_any(batcher, branch, args, lanes)
+        results = list(map(functools.partial(_per_lane, lanes), outs, results)) if results else outs
+    return flagged(results, flags)
+
+
+@raw_rule(prim.while_loop)
+def _while(batcher: Batcher, node: Expr, operands: list[Lanes]) -> list[Lanes]:
+    body, first = node.attrs["body"], node.attrs["n_consts"]
+    consts, flags = operands[:first], reached(node, _flags(operands))
+    start = batcher.conformed(operands[first:], flags)
+    if not flags[0]:
+
+        def together(carry: list[Array]) -> list[Array]:
+            return batcher.conformed(batcher.run(body, consts + flagged(carry, flags)), flags)
+
+        return flagged(staging.loop(together, start), flags)
+
+    def while_any(carry: list[Array]) -> list[Array]:
+        after = _run_some(batcher, body, consts + flagged(carry, flags), carry[0])
+        return [_per_lane(carry[0], new, old) for new, old in zip(after, carry, strict=True)]
+
+    return flagged(
+        staging.loop_while(lambda carry: reductions.any(carry[0]), while_any, start), flags
+    )
+
+
+@raw_rule(prim.scan)
+def _scan(batcher: Batcher, node: Expr, operands: list[Lanes]) -> list[Lanes]:
+    first, count = node.attrs["n_consts"], node.attrs["n_carry"]
+    flags, xs = reached(node, _flags(operands)), operands[first + count :]
+
+    def step(carry: list[Array], rows: list[Array]) -> list[Array]:
+        args = operands[:first] + flagged(carry, flags) + flagged(rows, _flags(xs))
+        return batcher.conformed(batcher.run(node.attrs["body"], args), flags)
+
+    def swapped(values: Sequence[Lanes]) -> list[Array]:
+        return [basic.move_axis(x.array, 1, 0) if x.batched else x.array for x in values]
+
+    start = batcher.conformed(operands[first : first + count], flags[:count])
+    results = staging.scan(step, start, swapped(xs), node.attrs["length"], node.attrs["reverse"])
+    return flagged(results[:count] + swapped(flagged(results[count:], flags[count:])), flags)
+
+
+@raw_rule(prim.unwind)
+def _unwind(batcher: Batcher, node: Expr, operands: list[Lanes]) -> list[Lanes]:
+    step, back, first = (node.attrs[name] for name in ("step", "back", "n_consts"))
+    (trips, *rest), end = operands, len(step.params)
+    consts, folds = rest[:first], reached(node, _flags(operands))
+    states = settled(step, _flags(rest[:end]), first, end - first)[first:]
+    if trips.batched:
+        states = (True,) * len(states)
+    start, fold = batcher.conformed(rest[first:end], states), batcher.conformed(rest[end:], folds)
+
+    def run(
+        graph: Graph, state: list[Array], fold: list[Array], flags: Sequence[bool]
+    ) -> list[Array]:
+        args = consts + flagged(state, states) + flagged(fold, folds)
+        if not trips.batched:
+            return batcher.conformed(batcher.run(graph, args), flags)
+        # The last state counts the steps; a lane takes part in as many as it has trips.
+        lanes = state[-1] < trips.array
+        pairs = zip(_run_some(batcher, graph, args, lanes), fold or state, strict=False)
+        return [_per_lane(lanes, new, old) for new, old in pairs]
+
+    def advance(state: list[Array]) -> list[Array]:
+        return run(step, state, [], states) + ([state[-1] + 1] if trips.batched else [])
+
+    most = reductions.max(trips.array, initial=0) if trips.batched else trips.array
+    start += [basic.operand(0, INT64)] * trips.batched
+    results = staging.unwind(most, advance, lambda s, f: run(back, s, f, folds), start, fold)
+    return flagged(results, folds)
+
+
+@raw_rule(prim.checkpoint)
+def _checkpoint(batcher: Batcher, node: Expr, operands: list[Lanes]) -> list[Lanes]:
+    flags = reached(node, _flags(operands))
+    results = staging.checkpoint(
+        lambda: batcher.conformed(batcher.run(node.attrs["body"], operands), flags),
+        node.attrs["policy"],
+        node.attrs["fenced"],
+    )
+    return flagged(results, flags)

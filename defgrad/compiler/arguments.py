@@ -1,0 +1,193 @@
+"""Splitting a call's arguments into what selects a trace and what is fed to the program."""
+
+from __future__ import annotations
+
+import enum
+import inspect
+import types
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from defgrad.errors import ArgumentError
+from defgrad.ir import Type
+from defgrad.ir.spec import Spec
+from defgrad.ir.types import SHORT_NAMES
+from defgrad.lowering.devices import on_default_device
+from defgrad.lowering.foreign import is_jax_tracer
+from defgrad.tracer import tree
+from defgrad.tracer.array import Array
+from defgrad.tracer.concreteness import leaked
+from defgrad.tracer.intake import SMALL_BYTES, WEAK_DTYPES, foreign_buffer, is_array
+
+_NUMBERS = {kind: (Type((), dtype), True) for kind, dtype in WEAK_DTYPES.items()}
+_BY_VALUE = (str, bytes, int, float, complex, range, slice, np.generic, np.dtype, enum.Enum)
+
+
+class Names(NamedTuple):
+    """Some parameters of a function, however a call passes them."""
+
+    positions: frozenset[int] = frozenset()
+    keywords: frozenset[str] = frozenset()
+
+    def __bool__(self) -> bool:
+        return bool(self.positions or self.keywords)
+
+    def holds(self, where: int | str) -> bool:
+        return where in self.positions or where in self.keywords
+
+    def joined(self, other: Names) -> Names:
+        return Names(self.positions | other.positions, self.keywords | other.keywords)
+
+
+def parameters_of(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    try:
+        return inspect.signature(function).parameters
+    except (TypeError, ValueError):
+        return {}
+
+
+def _positional_names(parameters: Mapping[str, inspect.Parameter]) -> list[str]:
+    return [name for name, p in parameters.items() if p.kind <= p.POSITIONAL_OR_KEYWORD]
+
+
+def named(
+    function: Callable[..., Any], given: str | int | Iterable[str | int], option: str
+) -> Names:
+    """The parameters of `function` that `static=` or `donate=` names."""
+    items = [given] if isinstance(given, str | int) else list(given)
+    parameters = parameters_of(function) if items else {}
+    positional = _positional_names(parameters)
+    open_ended = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+    for name in items:
+        if isinstance(name, str) and name not in parameters and not open_ended:
+            raise ArgumentError(
+                f"`{option}` names `{name}`, but the parameters are: {', '.join(parameters)}."
+            )
+    pairs = [(i, name) for i, name in enumerate(positional) if name in items or i in items]
+    return Names(
+        frozenset([i for i, _ in pairs] + [x for x in items if isinstance(x, int)]),
+        frozenset([name for _, name in pairs] + [x for x in items if isinstance(x, str)]),
+    )
+
+
+class Static:
+    """A value that the trace depends on: by value if it is plain data, or else by identity."""
+
+    __slots__ = ("key", "value")
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+        if isinstance(value, _BY_VALUE):
+            self.key: object = (type(value), repr(value))
+        elif isinstance(value, types.MethodType | types.BuiltinMethodType):
+            self.key = (id(value.__self__), getattr(value, "__func__", value.__name__))
+        elif isinstance(value, Array | np.ndarray) and value.nbytes <= SMALL_BYTES:
+            self.key = (value.shape, value.dtype, np.asarray(value).tobytes())
+        elif isinstance(value, frozenset | set):
+            self.key = frozenset(map(Static, value))
+        else:
+            self.key = id(value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Static) and self.key == other.key
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __repr__(self) -> str:
+        return f"{self.value!r:.60}"
+
+
+class Arguments:
+    """One call's arguments, flattened."""
+
+    __slots__ = ("borrows", "buffers", "foreign", "kinds", "leaves", "structure")
+
+    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], static: Names) -> None:
+        #: `None` if the call has only positional arguments, none of them a container.
+        self.structure: tree.Structure | None = None
+        #: Whether a buffer is memory that the caller can write to.
+        self.borrows = False
+        #: Whether a buffer is a JAX tracer or a `Spec`, so that nothing can run now.
+        self.foreign = False
+        #: For each leaf, a `Static`, or its (type, whether it is weak).
+        self.kinds: list[Any] = []
+        #: The contents of each leaf that is not static.
+        self.buffers: list[Any] = []
+        self.leaves: Sequence[Any] = args
+        if static:
+            args = tuple(_fixed(x) if static.holds(i) else x for i, x in enumerate(args))
+            kwargs = {name: _fixed(x) if static.holds(name) else x for name, x in kwargs.items()}
+        if kwargs or static or not tree.PLAIN_LEAVES.issuperset(map(type, args)):
+            self.leaves = []
+            self.structure = tree.gather((args, kwargs), self.leaves)
+        for leaf in self.leaves:
+            if type(leaf) is Array:
+                if leaf._alias is not None or type(leaf._value) is np.ndarray or leaf._scope:
+                    leaf = _settled(leaf)
+                self.kinds.append((leaf._type, leaf._weak))
+                self.buffers.append(leaf._value)
+            elif type(leaf) is np.ndarray and leaf.dtype in SHORT_NAMES:
+                self.borrows = True
+                self.kinds.append(((leaf.shape, leaf.dtype), False))
+                self.buffers.append(leaf)
+            elif type(leaf) in _NUMBERS and (type(leaf) is not int or -(2**63) <= leaf < 2**63):
+                self.kinds.append(_NUMBERS[type(leaf)])
+                self.buffers.append(leaf)
+            else:
+                self._add_other(leaf)
+
+    def _add_other(self, leaf: Any) -> None:
+        if isinstance(leaf, Spec) or is_jax_tracer(leaf):
+            self.foreign, buffer = True, leaf
+        elif is_array(leaf) and type(leaf) is not int:
+            buffer = leaf._now()._value if isinstance(leaf, Array) else foreign_buffer(leaf)
+            self.borrows |= isinstance(buffer, np.ndarray)
+        else:
+            self.kinds.append(leaf if isinstance(leaf, Static) else Static(leaf))
+            return
+        self.kinds.append((Type(buffer.shape, buffer.dtype), getattr(buffer, "weak_type", False)))
+        self.buffers.append(buffer)
+
+    def dynamic(self) -> list[int]:
+        """The position among the leaves of each buffer."""
+        return [i for i, kind in enumerate(self.kinds) if not isinstance(kind, Static)]
+
+    def rebuild(self, leaves: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The positional and the keyword arguments that have these leaves."""
+        if self.structure is None:
+            return tuple(leaves), {}
+        return tree.unflatten(self.structure, leaves)  # type: ignore[no-any-return]
+
+    def origins(self) -> list[tuple[int | str, str]]:
+        """For each leaf, the position or the keyword of its argument, and its path in that."""
+        if self.structure is None:
+            return [(i, "") for i in range(len(self.leaves))]
+        args, kwargs = self.structure.children
+        parts = [*enumerate(args.children), *zip(kwargs.extra[0], kwargs.children, strict=True)]
+        return [(where, path) for where, part in parts for path in tree.paths(part)]
+
+    def labels(self, function: Callable[..., Any]) -> list[str]:
+        """What the user calls each leaf, such as `params['w']`."""
+        names: dict[int | str, str] = dict(enumerate(_positional_names(parameters_of(function))))
+        return [
+            (names.get(where) or (f"arg{where}" if isinstance(where, int) else where.strip("<>")))
+            + path
+            for where, path in self.origins()
+        ]
+
+
+def _fixed(value: Any) -> Any:
+    return tree.map(lambda leaf: leaf if isinstance(leaf, Static) else Static(leaf), value)
+
+
+def _settled(x: Array) -> Array:
+    """`x` up to date and, if it is large, on the device for this call and the later ones."""
+    x = x._now()
+    if x._scope is not None:
+        raise leaked(x)
+    if type(x._value) is np.ndarray and x._value.nbytes > SMALL_BYTES and x._alias is None:
+        x._value = on_default_device(x._value)
+    return x

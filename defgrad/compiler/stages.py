@@ -1,0 +1,83 @@
+"""What `trace` and `compile` return."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+from defgrad.compiler.arguments import Arguments
+from defgrad.compiler.executables import Build
+from defgrad.compiler.program import Program
+from defgrad.display.traced import Details, Traced
+from defgrad.errors import ShapeError
+from defgrad.ir import Graph, Type
+from defgrad.ir.spec import Spec
+
+_R = TypeVar("_R", covariant=True)
+
+
+def _view(program: Program, graph: Graph, build: Build) -> Traced:
+    def details() -> Details:
+        executable = build.executable(program.name)[0]
+        return Details(build.optimised, build.stablehlo(), executable.flops, executable.temp_bytes)
+
+    outputs = program.results.filled(Spec(*type) for type in graph.out_types)
+    return Traced(graph, program.name, program.labels, outputs, details)
+
+
+def traced_view(program: Program, arguments: Arguments) -> Traced:
+    return _view(program, program.graph, program.build(program.captures + arguments.buffers))
+
+
+def _signature(arguments: Arguments) -> list[tuple[object, object]]:
+    kinds = [Type(*kind[0]) if isinstance(kind, tuple) else kind for kind in arguments.kinds]
+    return list(zip(arguments.origins(), kinds, strict=True))
+
+
+class Compiled(Generic[_R]):
+    """A function that has been compiled for one kind of arguments. Call it with such arguments."""
+
+    def __init__(
+        self,
+        function: Callable[..., _R],
+        describe: Callable[..., Arguments],
+        expected: Arguments,
+        program: Program,
+        arguments: Arguments,
+    ) -> None:
+        self._function, self._describe, self._program = function, describe, program
+        self._expected = _signature(expected)
+        self._build = program.build(program.captures + arguments.buffers)
+        self._executable = self._build.executable(program.name)[0]
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> _R:
+        given = _signature(self._describe(*args, **kwargs))
+        if given != self._expected:
+            expected, got = ([kind for _, kind in pairs] for pairs in (self._expected, given))
+            raise ShapeError(
+                f"`{self._program.name}` was compiled for the arguments {expected}, not {got}, "
+                "passed in the same way. Call the function itself, which compiles as needed."
+            )
+        return self._function(*args, **kwargs)
+
+    @property
+    def graph(self) -> Traced:
+        """The graph after optimisation."""
+        return _view(self._program, self._build.optimised, self._build)
+
+    def stablehlo(self) -> str:
+        """The program as it is handed to XLA."""
+        return self._build.stablehlo()
+
+    @property
+    def temp_bytes(self) -> int:
+        """The scratch memory of one call, without its arguments and results."""
+        return self._executable.temp_bytes
+
+    @property
+    def flops(self) -> float:
+        """XLA's count of floating-point operations. It counts a loop's body once."""
+        return self._executable.flops
+
+    def __repr__(self) -> str:
+        return f"<compiled {self._program.name}: {self.flops:.3g} flops, {self.temp_bytes} bytes>"

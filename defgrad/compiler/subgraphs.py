@@ -1,0 +1,85 @@
+"""Tracing the user's function onto fresh parameters."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from defgrad.errors import TraceError
+from defgrad.flow.session import run_user_code
+from defgrad.ir import Graph
+from defgrad.ops.constancy import grad_mode
+from defgrad.passes.pipeline import prepare
+from defgrad.tracer import staging, tree
+from defgrad.tracer.array import Array
+from defgrad.tracer.intake import WEAK_DTYPES, from_foreign, is_array
+from defgrad.tracer.reach import Reach
+from defgrad.tracer.scope import Kind, Scope
+
+
+class Results(NamedTuple):
+    """What a function returned, without the contents of its arrays."""
+
+    structure: tree.Structure
+    #: Each leaf that is not an array, and `None` for each that is.
+    statics: list[Any]
+    #: Which of the arrays stand for Python numbers.
+    weak: list[bool]
+
+    def filled(self, values: Iterable[Any]) -> Any:
+        """The result with `values` in the places of its arrays."""
+        remaining = iter(values)
+        return tree.build(
+            self.structure, iter([next(remaining) if x is None else x for x in self.statics])
+        )
+
+    def rebuild(self, arrays: Sequence[Array]) -> Any:
+        return self.filled(map(Array._detached, arrays, self.weak))
+
+    def derivatives(self, values: Iterable[Any]) -> Any:
+        """The result with `values` for its arrays, and `None` for its other leaves."""
+        remaining = iter(values)
+        return tree.build(
+            self.structure, iter([next(remaining) if x is None else None for x in self.statics])
+        )
+
+
+def split_results(result: Any, scope: Scope) -> tuple[list[Array], Results]:
+    leaves, structure = tree.flatten(result)
+    statics = [None if is_array(leaf) else leaf for leaf in leaves]
+    for array, name in Reach(("result", x) for x in statics if not callable(x)).arrays:
+        if array._scope is scope:
+            raise TraceError(
+                f"The result of {scope.label} holds a traced {array._type}, at `{name}`, in a "
+                "container that cannot be rebuilt. Use a tuple, list, dict or dataclass."
+            )
+    arrays = [from_foreign(leaf) for leaf in leaves if is_array(leaf)]
+    return arrays, Results(structure, statics, [x._weak for x in arrays])
+
+
+def private_copy(value: Any) -> Any:
+    """An argument that the callee may write to. Python numbers stay as they are."""
+
+    def copy(leaf: Any) -> Any:
+        return from_foreign(leaf) if is_array(leaf) and type(leaf) not in WEAK_DTYPES else leaf
+
+    return tree.map(copy, value)
+
+
+class Subgraph(NamedTuple):
+    #: From (the captures, the inputs) to the arrays in the result.
+    graph: Graph
+    captures: list[Array]
+    results: Results
+
+
+def trace_subgraph(
+    run: Callable[[list[Array]], Any], inputs: Sequence[Array], label: str, order: int = 0
+) -> Subgraph:
+    """Trace `run` on parameters like `inputs`, for a transform that takes `order` derivatives."""
+    with staging.opened(Kind.FUNCTION, label) as scope, grad_mode(True):
+        scope.order += order
+        params = [staging.parameter(x._type, x._weak) for x in inputs]
+        arrays, results = split_results(run_user_code(scope, lambda: run(params)), scope)
+        graph, captures = staging.close(scope, arrays)
+    return Subgraph(prepare(graph, scope.trace.loops), captures, results)

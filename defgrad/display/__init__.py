@@ -1,0 +1,1 @@
+"""Looking at graphs. Start at `traced`, which is what `f.trace(...)` returns."""

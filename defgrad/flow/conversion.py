@@ -1,0 +1,98 @@
+"""Making the converted form of a function, on its own cells and globals, with its own lines."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import sys
+import types
+import warnings
+
+from defgrad.flow.locating import future_flags, locate_code, nested_code
+from defgrad.flow.rewriting import BLOCK_PREFIX, RUNTIME, rewrite_function
+
+_NAME = "_defgrad_function_"
+
+
+def _renamed(code: types.CodeType, name: str, qualified: str) -> types.CodeType:
+    """`code` under the user's names, so that a traceback shows none of ours."""
+
+    def inner(const: types.CodeType) -> types.CodeType:
+        if const.co_name.startswith(BLOCK_PREFIX):
+            return _renamed(const, name, qualified)
+        return _renamed(const, const.co_name, f"{qualified}.<locals>.{const.co_name}")
+
+    consts = tuple(inner(c) if isinstance(c, types.CodeType) else c for c in code.co_consts)
+    return code.replace(co_name=name, co_qualname=qualified, co_consts=consts)
+
+
+def _compile(function: types.FunctionType) -> types.CodeType | None:
+    definition = locate_code(function.__code__, function.__globals__)
+    if definition is None:
+        return None
+    code, node = function.__code__, definition.node
+    if isinstance(node, ast.Lambda):
+        body = ast.copy_location(ast.Return(node.body), node.body)
+        node = ast.copy_location(
+            ast.FunctionDef("", node.args, [body], [], None, **_TYPE_PARAMS), node
+        )
+    # Defaults, decorators and annotations were evaluated when the function was made.
+    node.name, node.decorator_list, node.returns = _NAME, [], None
+    vars(node).update(_TYPE_PARAMS)
+    node.args.defaults, node.args.kw_defaults = [], [None] * len(node.args.kwonlyargs)
+    for argument in ast.walk(node.args):
+        if isinstance(argument, ast.arg):
+            argument.annotation = None
+    rewrite_function(node)
+
+    # The parameters of an outer function make the same names free again.
+    module = ast.parse(f"def outer({', '.join([*code.co_freevars, RUNTIME])}): pass")
+    outer = module.body[0]
+    assert isinstance(outer, ast.FunctionDef)
+    outer.body = [node]
+    if definition.class_name:
+        wrapper = ast.parse(f"class {definition.class_name}: pass").body[0]
+        assert isinstance(wrapper, ast.ClassDef)
+        wrapper.body, module.body = [outer], [wrapper]
+    with warnings.catch_warnings(action="ignore"):
+        compiled = compile(
+            ast.fix_missing_locations(module), code.co_filename, "exec", future_flags(code), True
+        )
+    result = next(inner for inner in nested_code(compiled) if inner.co_name == _NAME)
+    return _renamed(result, code.co_name, code.co_qualname)
+
+
+_TYPE_PARAMS: dict[str, list[ast.AST]] = {"type_params": []} if sys.version_info >= (3, 12) else {}
+_converted: dict[tuple[types.CodeType, str], types.CodeType | None] = {}
+_MOST_REMEMBERED = 4096
+
+
+@functools.cache
+def _runtime_cell() -> types.CellType:
+    from defgrad.flow import runtime  # It calls this module in turn.
+
+    return types.CellType(runtime)
+
+
+def convert(function: types.FunctionType) -> types.FunctionType:
+    """`function` with its control flow rewritten, or as it is if there is no source for it."""
+    code = function.__code__
+    if RUNTIME in code.co_freevars:
+        return function
+    key = (code, code.co_filename)
+    try:
+        new_code = _converted[key]
+    except KeyError:
+        if len(_converted) >= _MOST_REMEMBERED:
+            _converted.clear()
+        new_code = _converted.setdefault(key, _compile(function))
+    if new_code is None:
+        return function
+    cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
+    cells[RUNTIME] = _runtime_cell()
+    closure = tuple(cells[name] for name in new_code.co_freevars)
+    result = types.FunctionType(
+        new_code, function.__globals__, function.__name__, function.__defaults__, closure
+    )
+    result.__kwdefaults__ = function.__kwdefaults__
+    return result

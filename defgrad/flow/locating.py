@@ -1,0 +1,111 @@
+"""Finding the syntax tree of a function."""
+
+from __future__ import annotations
+import __future__
+
+import ast
+import copy
+import dis
+import functools
+import linecache
+import types
+import warnings
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+_FUTURE_FLAGS = __future__.annotations.compiler_flag
+_MEANINGFUL = frozenset(
+    [*dis.hasconst, *dis.hasname, *dis.haslocal, *dis.hasfree, *dis.hascompare]
+) | {dis.opmap[name] for name in ("BINARY_OP", "LOAD_SMALL_INT") if name in dis.opmap}
+
+
+class Definition(NamedTuple):
+    node: ast.FunctionDef | ast.Lambda
+    #: The innermost class around it, whose name private attributes are mangled with.
+    class_name: str | None
+
+
+def future_flags(code: types.CodeType) -> int:
+    return code.co_flags & _FUTURE_FLAGS
+
+
+def nested_code(code: types.CodeType) -> Iterator[types.CodeType]:
+    for const in code.co_consts:
+        if isinstance(const, types.CodeType):
+            yield const
+            yield from nested_code(const)
+
+
+def _definitions(module: ast.AST) -> Iterator[Definition]:
+    pending: list[tuple[ast.AST, str | None]] = [(module, None)]
+    while pending:
+        node, class_name = pending.pop()
+        if isinstance(node, ast.FunctionDef | ast.Lambda):
+            yield Definition(node, class_name)
+        inside = node.name if isinstance(node, ast.ClassDef) else class_name
+        pending += [(child, inside) for child in ast.iter_child_nodes(node)]
+
+
+@functools.lru_cache(maxsize=16)
+def _parse(text: str, flags: int) -> tuple[list[Definition], list[types.CodeType]]:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            module = ast.parse(text)
+            code = compile(module, "", "exec", flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, True)
+    except (SyntaxError, ValueError):
+        return [], []
+    return list(_definitions(module)), list(nested_code(code))
+
+
+def _fingerprint(code: types.CodeType) -> list[Any]:
+    """The names, constants and operators of `code`, in order."""
+    return [
+        _fingerprint(i.argval) if isinstance(i.argval, types.CodeType) else i.argval
+        for i in dis.get_instructions(code)
+        if i.opcode in _MEANINGFUL
+    ]
+
+
+def _is_current(code: types.CodeType, compiled: list[types.CodeType]) -> bool:
+    """Whether the text still is what `code` was compiled from."""
+    twins = [
+        c for c in compiled if (c.co_name, c.co_firstlineno) == (code.co_name, code.co_firstlineno)
+    ]
+    # pytest rewrites the asserts of the modules that it imports.
+    rewritten = any("@pytest_ar" in c.co_names for c in (code, *nested_code(code)))
+    return any(rewritten or _fingerprint(twin) == _fingerprint(code) for twin in twins)
+
+
+def _holds(node: ast.Lambda, code: types.CodeType) -> bool:
+    body = node.body
+    start, end = (body.lineno, body.col_offset), (body.end_lineno or 0, body.end_col_offset or 0)
+    return all(
+        start <= (line, column) and (last_line, last_column) <= end
+        for line, last_line, column, last_column in code.co_positions()
+        if line and last_line and column is not None and last_column
+    )
+
+
+def _defines(node: ast.FunctionDef | ast.Lambda, code: types.CodeType) -> bool:
+    if isinstance(node, ast.Lambda):
+        return (
+            code.co_name == "<lambda>" and node.lineno == code.co_firstlineno and _holds(node, code)
+        )
+    first = min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)])
+    return (node.name, first) == (code.co_name, code.co_firstlineno)
+
+
+def locate_code(code: types.CodeType, namespace: dict[str, Any] | None) -> Definition | None:
+    """The definition of `code`, or `None` if its source is missing or has changed."""
+    linecache.checkcache(code.co_filename)
+    text = "".join(linecache.getlines(code.co_filename, namespace))
+    if not text and hasattr(linecache, "_getlines_from_code"):
+        # Where Python 3.13 keeps what was typed at its prompt, or given with `-c`.
+        text = "".join(linecache._getlines_from_code(code))
+    definitions, compiled = _parse(text, future_flags(code))
+    matches = [definition for definition in definitions if _defines(definition.node, code)]
+    if not matches or not _is_current(code, compiled):
+        return None
+    # Of nested lambdas that all hold the code, the innermost starts last.
+    node, class_name = max(matches, key=lambda definition: definition.node.col_offset)
+    return Definition(copy.deepcopy(node), class_name)

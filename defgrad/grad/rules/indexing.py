@@ -1,0 +1,80 @@
+"""Derivatives of reads and writes at run-time positions."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from defgrad.grad.registry import LINEAR, Call, jvp, linear, routes, vjp
+from defgrad.ir import Shape, prim
+from defgrad.ops import basic
+from defgrad.tracer.array import Array
+from defgrad.tracer.bind import bind
+
+
+@vjp(prim.dynamic_slice)
+def _dynamic_slice(g: Array, call: Call, *, axes: tuple[int, ...], sizes: Shape) -> list[Array]:
+    x, *starts = call.inputs
+    return [bind(prim.dynamic_update_slice, basic.zeros_like(x), g, *starts, axes=axes)]
+
+
+@vjp(prim.dynamic_update_slice)
+def _dynamic_update_slice(g: Array, call: Call, *, axes: tuple[int, ...]) -> list[Array]:
+    _, update, *starts = call.inputs
+    sizes = tuple(update.shape[axis] for axis in axes)
+    return [
+        bind(prim.dynamic_update_slice, g, basic.zeros_like(update), *starts, axes=axes),
+        bind(prim.dynamic_slice, g, *starts, axes=axes, sizes=sizes),
+    ]
+
+
+@vjp(prim.gather)
+def _gather(g: Array, call: Call, **where: Any) -> list[Array]:
+    x, *indices = call.inputs
+    return [bind(prim.scatter, basic.zeros_like(x), g, *indices, combine="add", **where)]
+
+
+def _shares(call: Call, where: dict[str, Any]) -> tuple[Array, Array, Array]:
+    """For "min" and "max": which old elements and which updates win, and how many tie for each."""
+    x, updates, *indices = call.inputs
+    # An extreme is one of its operands, so equality is exact.
+    old_wins = x == call.out
+    update_wins = updates == bind(prim.gather, call.out, *indices, **where)
+    counts = basic.cast(old_wins, x.dtype), basic.cast(update_wins, x.dtype)
+    return old_wins, update_wins, bind(prim.scatter, *counts, *indices, combine="add", **where)
+
+
+@vjp(prim.scatter)
+def _scatter_vjp(g: Array, call: Call, *, combine: str, **where: Any) -> list[Array]:
+    _, updates, *indices = call.inputs
+    if combine in ("min", "max"):
+        old_wins, update_wins, ties = _shares(call, where)
+        picked = bind(prim.gather, g / ties, *indices, **where)
+        return [basic.keep(old_wins, g / ties), basic.keep(update_wins, picked)]
+    picked = bind(prim.gather, g, *indices, **where)
+    if combine == "set":
+        g = bind(prim.scatter, g, basic.zeros_like(updates), *indices, combine="set", **where)
+    return [g, picked]
+
+
+@jvp(prim.scatter)
+def _scatter_jvp(tangents: list[Array | None], call: Call, *, combine: str, **where: Any) -> Array:
+    indices = call.inputs[2:]
+    of_x, of_updates = (
+        basic.zeros_like(x) if t is None else t
+        for x, t in zip(call.inputs[:2], tangents, strict=False)
+    )
+    if combine in ("set", "add"):
+        return bind(prim.scatter, of_x, of_updates, *indices, combine=combine, **where)
+    old_wins, update_wins, ties = _shares(call, where)
+    winning = basic.keep(old_wins, of_x), basic.keep(update_wins, of_updates)
+    return bind(prim.scatter, *winning, *indices, combine="add", **where) / ties
+
+
+linear(prim.dynamic_slice, 1)
+linear(prim.dynamic_update_slice, 2)
+linear(prim.gather, 1)
+LINEAR[prim.scatter] = lambda node: [[0, 1]] if node.attrs["combine"] in ("set", "add") else []
+routes(prim.dynamic_slice, drops=True)
+routes(prim.gather, drops=True)
+routes(prim.dynamic_update_slice, drops=True, fills=True)
+routes(prim.scatter, drops=True, fills=True)

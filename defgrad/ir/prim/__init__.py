@@ -1,0 +1,13 @@
+"""The primitives and their shape rules, a family a file.
+
+They sit at the level of `jax.lax`: nothing broadcasts or promotes by itself.
+"""
+
+from defgrad.ir.prim.control import *
+from defgrad.ir.prim.dot import *
+from defgrad.ir.prim.effects import *
+from defgrad.ir.prim.elementwise import *
+from defgrad.ir.prim.indexing import *
+from defgrad.ir.prim.reduction import *
+from defgrad.ir.prim.shape import *
+from defgrad.ir.prim.structure import *

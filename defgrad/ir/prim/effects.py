@@ -1,0 +1,49 @@
+"""Primitives that reach the host: checks, hooks and callbacks."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+
+from defgrad.ir.expr import Opaque
+from defgrad.ir.prim.declare import primitive, require, require_kind
+from defgrad.ir.types import Type
+from defgrad.source import Source
+
+
+@dataclasses.dataclass(frozen=True)
+class Failure:
+    """What a check raises."""
+
+    #: The exception's class, or the exception that the user's `raise` made.
+    error: type[Exception] | Opaque
+    #: A format string, with a field for each of the check's details.
+    message: str
+    source: Source | None
+
+    def __repr__(self) -> str:
+        return repr(self.message)
+
+
+@primitive(multiple=True, effect=True)
+def check(pred: Type, *details: Type, failure: Failure) -> Sequence[Type]:
+    """Fail unless all of `pred` holds. The details at its first false element fill the message."""
+    require_kind("check", pred.dtype, "b")
+    require(all(x.shape == pred.shape for x in details), "Details have the predicate's shape.")
+    return ()
+
+
+@primitive(multiple=True, effect=True)
+def hook(lanes: Type, *values: Type, fn: Opaque) -> Sequence[Type]:
+    """Call `fn` once for each true element of `lanes`, whose axes lead those of every value."""
+    require_kind("hook", lanes.dtype, "b")
+    require(all(x.shape[: lanes.ndim] == lanes.shape for x in values), "Values lack the lanes.")
+    return ()
+
+
+@primitive(multiple=True)
+def callback(
+    *operands: Type, fn: Opaque, results: tuple[Type, ...], lanes: tuple[int, ...]
+) -> Sequence[Type]:
+    """Call the pure `fn` once for each index of the leading axes `lanes`."""
+    return [result.with_shape(lanes + result.shape) for result in results]

@@ -1,0 +1,72 @@
+"""Elementwise primitives. Kinds are NumPy's letters."""
+
+from __future__ import annotations
+
+from defgrad.ir.prim.declare import pointwise, primitive, require_kind, require_types
+from defgrad.ir.types import BOOL, DType, Type, complex_dtype, real_dtype
+
+add = pointwise("add", "iufc")
+sub = pointwise("sub", "iufc")
+mul = pointwise("mul", "iufc")
+#: On integers it truncates, as in C.
+div = pointwise("div", "iufc")
+#: The remainder with the sign of the dividend, as in C.
+rem = pointwise("rem", "iuf")
+neg = pointwise("neg", "iufc")
+pow = pointwise("pow", "fc")
+#: `x ** exponent` for an integer attribute `exponent`.
+integer_pow = pointwise("integer_pow", "iufc")
+maximum = pointwise("maximum", "biuf")
+minimum = pointwise("minimum", "biuf")
+#: `clamp(x, low, high)`.
+clamp = pointwise("clamp", "iuf")
+
+abs = pointwise("abs", "ifc", real_dtype)
+sign = pointwise("sign", "iuf", constant=True)
+floor = pointwise("floor", "f", constant=True)
+ceil = pointwise("ceil", "f", constant=True)
+#: Halves go to the even neighbour.
+round = pointwise("round", "f", constant=True)
+
+sqrt = pointwise("sqrt", "fc")
+exp = pointwise("exp", "fc")
+log = pointwise("log", "fc")
+log1p = pointwise("log1p", "fc")
+sin = pointwise("sin", "fc")
+cos = pointwise("cos", "fc")
+tan = pointwise("tan", "fc")
+tanh = pointwise("tanh", "fc")
+expit = pointwise("expit", "fc")
+
+real = pointwise("real", "c", real_dtype)
+imag = pointwise("imag", "c", real_dtype)
+conj = pointwise("conj", "c")
+make_complex = pointwise("complex", "f", complex_dtype)
+
+eq = pointwise("eq", "biufc", lambda _: BOOL)
+ne = pointwise("ne", "biufc", lambda _: BOOL)
+lt = pointwise("lt", "biuf", lambda _: BOOL)
+le = pointwise("le", "biuf", lambda _: BOOL)
+is_finite = pointwise("is_finite", "f", lambda _: BOOL)
+
+bit_and = pointwise("and", "biu")
+bit_or = pointwise("or", "biu")
+bit_xor = pointwise("xor", "biu")
+bit_not = pointwise("not", "biu")
+shift_left = pointwise("shift_left", "iu")
+#: Arithmetic on signed integers, logical on unsigned ones.
+shift_right = pointwise("shift_right", "iu")
+
+
+@primitive(elementwise=True)
+def select(pred: Type, on_true: Type, on_false: Type) -> Type:
+    require_types("select", [pred, on_false], [on_true.with_dtype(BOOL), on_true])
+    return on_true
+
+
+@primitive(elementwise=True)
+def convert(x: Type, *, dtype: DType) -> Type:
+    """A cast. Complex values stay complex: `real` makes them real."""
+    if x.dtype.kind == "c":
+        require_kind("convert", dtype, "c")
+    return x.with_dtype(dtype)

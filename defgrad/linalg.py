@@ -1,0 +1,3 @@
+"""Linear algebra."""
+
+from defgrad.ops.linalg import *

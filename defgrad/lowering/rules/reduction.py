@@ -1,0 +1,30 @@
+"""Lowering of reductions and running totals."""
+
+from __future__ import annotations
+
+import numpy as np
+from jax import lax
+
+from defgrad.ir import prim
+from defgrad.lowering.emit import RULES, Value, lowers
+
+RULES.update(
+    {
+        prim.reduce_max: lambda x, *, axes: lax.reduce_max(x, axes),
+        prim.reduce_min: lambda x, *, axes: lax.reduce_min(x, axes),
+        prim.reduce_any: lambda x, *, axes: lax.reduce_or(x, axes),
+        prim.reduce_all: lambda x, *, axes: lax.reduce_and(x, axes),
+        prim.argmax: lambda x, *, axis: lax.argmax(x, axis, np.int64),
+        prim.argmin: lambda x, *, axis: lax.argmin(x, axis, np.int64),
+        prim.cumsum: lambda x, *, axis, reverse: lax.cumsum(x, axis, reverse),
+    }
+)
+
+
+@lowers(prim.reduce_sum)
+def _sum(x: Value, *, axes: tuple[int, ...]) -> Value:
+    if x.dtype.name in ("float16", "bfloat16"):
+        # A 16-bit total stops growing after a few hundred terms.
+        total = lax.reduce_sum(lax.convert_element_type(x, np.float32), axes)
+        return lax.convert_element_type(total, x.dtype)
+    return lax.reduce_sum(x, axes)

@@ -1,0 +1,105 @@
+"""Run-time failures, as a value that travels through the program and is raised after it."""
+
+from __future__ import annotations
+
+import copy
+import itertools
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import lax
+
+from defgrad.errors import Error, located
+from defgrad.ir import DType, Graph, prim
+from defgrad.ir.expr import Opaque, per_graph
+
+_REACH_HOST = (prim.check, prim.hook, prim.callback)
+
+_tickets = itertools.count()
+_host_errors: dict[int, BaseException] = {}
+
+
+class Status(NamedTuple):
+    #: Zero while all is well, positive for a failed check, negative for an error on the host.
+    code: jax.Array
+    #: The bits of the failed check's details, each as a uint64.
+    details: tuple[jax.Array, ...]
+
+    @property
+    def ok(self) -> jax.Array:
+        return lax.eq(self.code, np.int32(0))
+
+
+@per_graph
+def may_fail(graph: Graph) -> bool:
+    return any(node.op in _REACH_HOST for node in graph.walk())
+
+
+@per_graph
+def calls_host(graph: Graph) -> bool:
+    """Whether running `graph` calls back into Python."""
+    return any(node.op in (prim.hook, prim.callback) for node in graph.walk())
+
+
+def hold_host_error(error: BaseException) -> np.int32:
+    """Keep an exception from a hook or callback until the call ends, and give its code."""
+    code = -1 - next(_tickets) % 2**30
+    _host_errors[code] = error
+    return np.int32(code)
+
+
+def _unsigned(dtype: DType) -> DType:
+    return np.dtype(f"uint{8 * dtype.itemsize}")
+
+
+def pack_detail(value: jax.Array) -> jax.Array:
+    if value.dtype != np.bool_:
+        value = lax.bitcast_convert_type(value, _unsigned(value.dtype))
+    return lax.convert_element_type(value, np.uint64)
+
+
+def _unpack_detail(packed: Any, dtype: DType) -> Any:
+    return np.asarray(packed).astype(_unsigned(dtype)).view(dtype)[()]
+
+
+class Failures:
+    """The checks of a graph, numbered. The numbers hold for its optimised forms too."""
+
+    def __init__(self, graph: Graph | None = None) -> None:
+        checks = [node for node in graph.walk() if node.op is prim.check] if graph else []
+        kinds = dict.fromkeys(
+            (node.attrs["failure"], tuple(x.type.dtype for x in node.inputs[1:])) for node in checks
+        )
+        self.kinds: list[tuple[prim.Failure, tuple[DType, ...]]] = list(kinds)
+        self.codes = {kind: code for code, kind in enumerate(self.kinds, 1)}
+        self._n_details = max((len(dtypes) for _, dtypes in self.kinds), default=0)
+
+    def clear(self) -> Status:
+        detail = lax.full((), 0, np.uint64)
+        return Status(lax.full((), 0, np.int32), (detail,) * self._n_details)
+
+    def error_for(self, status: Status) -> BaseException | None:
+        """Wait for the program to end, and give its first failure."""
+        code = int(status.code.block_until_ready())
+        if code <= 0:
+            return _host_errors.pop(code) if code else None
+        failure, dtypes = self.kinds[code - 1]
+        message = failure.message.format(*map(_unpack_detail, status.details, dtypes))
+        if isinstance(failure.error, Opaque):
+            return _copy_of(failure.error.value, message if dtypes else None, failure)
+        if issubclass(failure.error, Error):
+            return failure.error(message, failure.source)
+        return _noted(failure.error(message), failure)
+
+
+def _noted(error: BaseException, failure: prim.Failure) -> BaseException:
+    error.add_note(located("Raised at run time", failure.source))
+    return error
+
+
+def _copy_of(original: BaseException, message: str | None, failure: prim.Failure) -> BaseException:
+    error = type(original).__new__(type(original))
+    error.args = original.args if message is None else (message, *original.args[1:])
+    vars(error).update({name: copy.copy(value) for name, value in vars(original).items()})
+    return _noted(error, failure)

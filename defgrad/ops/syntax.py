@@ -1,0 +1,93 @@
+"""Python's operators on arrays. Unlike the functions behind them, they keep Python numbers weak."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from defgrad.errors import DTypeError, ShapeError
+from defgrad.ir.types import BOOL, FLOAT64, INT64, is_inexact, kind
+from defgrad.ops import basic, elementwise, logic
+from defgrad.ops.selection import Selection, map_selected
+from defgrad.tracer import aliasing
+from defgrad.tracer.array import Array, is_traced
+from defgrad.tracer.bind import constant_value
+from defgrad.tracer.concreteness import specialise_on
+from defgrad.tracer.intake import WEAK_DTYPES, is_array
+from defgrad.tracer.promotion import joined, rank
+
+_Function = Callable[..., Array]
+_KEEP_BOOLS = (logic.bitwise_and, logic.bitwise_or, logic.bitwise_xor, logic.bitwise_invert)
+_IDENTITY_TESTS = {logic.equal: False, logic.not_equal: True}
+
+
+def is_number(x: Any) -> bool:
+    """Whether `x` is, or stands for, a Python number."""
+    return x._weak if isinstance(x, Array) else type(x) in WEAK_DTYPES
+
+
+def on_numbers(function: _Function, *numbers: Any) -> Array:
+    """Apply `function` to Python numbers, in Python's precision, to get a Python number."""
+    operands = [basic.weak_operand(x) for x in numbers]
+    dtype, _ = joined((x.dtype, True) for x in operands)
+    if dtype == BOOL and function not in _KEEP_BOOLS:
+        dtype = INT64
+    if not is_inexact(dtype):
+        if function is elementwise.pow and is_traced(operands[1]):
+            # The sign of the exponent decides between an int and a float.
+            specialise_on(operands[1])
+        negative_power = function is elementwise.pow and (constant_value(operands[1]) or 0) < 0
+        if function is elementwise.divide or negative_power:
+            dtype = FLOAT64
+    return function(*(basic.cast(x, dtype) for x in operands))._detached(weak=True)
+
+
+def unary(function: _Function, x: Any) -> Array:
+    if isinstance(x, Selection):
+        return map_selected(function, [x])
+    return on_numbers(function, x) if x._weak else function(x)
+
+
+def binary(function: _Function, x: Any, y: Any) -> Array:
+    for a, b in ((x, y), (y, x)):
+        if isinstance(a, Selection):
+            return map_selected(function, [x, y])
+        if isinstance(a, Array):
+            continue
+        if isinstance(a, list | tuple | str) and b._weak and not is_inexact(b.dtype):
+            if function is elementwise.multiply:
+                return a * int(b)  # type: ignore[return-value]
+        if not (is_array(a) or isinstance(a, list | tuple | range)):
+            if a is None and b.shape and function in _IDENTITY_TESTS:
+                return basic.full(b._type.with_dtype(BOOL), _IDENTITY_TESTS[function])
+            return NotImplemented  # type: ignore[no-any-return]
+    return on_numbers(function, x, y) if is_number(x) and is_number(y) else function(x, y)
+
+
+def store(x: Array, result: Array) -> None:
+    """Write the result of an operation into `x`, under NumPy's rule for `out=`."""
+    if rank(result.dtype) > rank(x.dtype) or (kind(result.dtype), kind(x.dtype)) == ("i", "u"):
+        raise DTypeError(
+            f"Cannot store a {result.dtype.name} result in place in {x._type}. Write "
+            "`x = x + y`, or create the array with that dtype."
+        )
+    if np.broadcast_shapes(x.shape, result.shape) != x.shape:
+        raise ShapeError(f"Cannot store {result._type} in place in {x._type}. Write `x = x + y`.")
+    aliasing.overwrite(x, basic.broadcast(basic.cast(result, x.dtype), x.shape))
+
+
+def in_place(function: _Function, x: Any, y: Any) -> Array:
+    """`x += y` and its kin. A 0-d value is replaced, as a NumPy scalar is."""
+    result = binary(function, x, y)
+    if result is NotImplemented or isinstance(x, Selection) or not x.shape:
+        return result
+    store(x, result)
+    return x  # type: ignore[no-any-return]
+
+
+def python_round(x: Any, ndigits: int | None) -> Array:
+    if ndigits is None:
+        return basic.cast(elementwise.round(basic.cast(x, x.dtype)), INT64)._detached(weak=True)
+    return unary(lambda x: elementwise.round(x, ndigits), x)

@@ -1,0 +1,108 @@
+"""Rebuilding a graph under a set of local rules."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias, TypeVar
+
+from defgrad.ir import Expr, Graph, Primitive, prim
+from defgrad.ir.expr import map_graphs, per_graph
+from defgrad.tracer import staging
+from defgrad.tracer.array import Array
+from defgrad.tracer.bind import bind_all, lift, wrap
+from defgrad.tracer.scope import active_scope
+
+#: `rule(site, *operands, **attrs)` gives the results, or `None` to leave the node as it is.
+Rule: TypeAlias = Callable[..., Array | Sequence[Array] | None]
+_R = TypeVar("_R", bound=Rule)
+
+
+class Site:
+    """Where a rule is applied. `node` belongs to the old graph, and its operands to the new one."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.node: Expr
+        #: The new results of each old node that has been visited.
+        self.results: dict[Expr, Sequence[Array]] = {}
+        #: For rules to remember things in, while this graph is rebuilt.
+        self.notes: dict[Any, Any] = {}
+
+    def new(self, node: Expr) -> Array:
+        """The new value of an earlier node of the old graph."""
+        if node.op is prim.get:
+            return self.results[node.inputs[0]][node.attrs["index"]]
+        return self.results[node][0]
+
+    @functools.cached_property
+    def parents(self) -> dict[Expr, list[Expr]]:
+        return self.graph.parents()
+
+    @functools.cached_property
+    def _outputs(self) -> frozenset[Expr]:
+        return frozenset(self.graph.outputs)
+
+    def has_one_use(self, node: Expr) -> bool:
+        """Whether one other node, and no output, reads this node of the old graph."""
+        return len(self.parents[node]) == 1 and node not in self._outputs
+
+
+def node_of(x: Array) -> Expr:
+    """The node of the new graph for an operand."""
+    return lift(active_scope(), x)
+
+
+def operands_of(x: Array, op: Primitive) -> list[Array] | None:
+    """The operands of `x`, if `op` computes it."""
+    node = x._value
+    return [wrap(y) for y in node.inputs] if isinstance(node, Expr) and node.op is op else None
+
+
+@per_graph
+def _primitives_in(graph: Graph) -> frozenset[Primitive]:
+    return frozenset(node.op for node in graph.walk())
+
+
+class Rewrite:
+    """Rules by primitive. Calling it applies them to a graph, innermost graphs first."""
+
+    def __init__(self) -> None:
+        self._rules: dict[Primitive, list[Rule]] = {}
+
+    def on(self, *ops: Primitive) -> Callable[[_R], _R]:
+        def register(rule: _R) -> _R:
+            for op in ops:
+                self._rules.setdefault(op, []).append(rule)
+            return rule
+
+        return register
+
+    def _apply(
+        self, site: Site, operands: list[Array], attrs: Mapping[str, Any]
+    ) -> Sequence[Array]:
+        node = site.node
+        for rule in self._rules.get(node.op, ()):
+            result = rule(site, *operands, **attrs)
+            if result is not None:
+                results = [result] if isinstance(result, Array) else result
+                assert tuple(staging.types_of(results)) == node.types, (rule, node)
+                return results
+        return [wrap(node)] if node.op is prim.const else bind_all(node.op, operands, attrs)
+
+    def __call__(self, graph: Graph) -> Graph:
+        if _primitives_in(graph).isdisjoint(self._rules):
+            return graph
+        site = Site(graph)
+
+        def apply(node: Expr, operands: list[Array]) -> Sequence[Array]:
+            attrs = map_graphs(node.attrs, self) if node.op.control else node.attrs
+            site.node = node
+            results = site.results[node] = self._apply(site, operands, attrs)
+            return results
+
+        def rebuild(args: list[Array]) -> list[Array]:
+            site.results.update({param: [x] for param, x in zip(graph.params, args, strict=True)})
+            return staging.interpret(graph, args, apply)
+
+        return staging.build_graph(rebuild, graph.in_types)

@@ -1,0 +1,3 @@
+"""Special functions, under SciPy's names."""
+
+from defgrad.ops.special import *

@@ -1,0 +1,179 @@
+"""The array type."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from defgrad.errors import DTypeError, ShapeError
+from defgrad.ir import DType, Shape, Type
+from defgrad.ir.expr import clock
+from defgrad.lowering.devices import to_host, wait_for
+from defgrad.tracer import concreteness
+from defgrad.tracer.operators import Operators
+
+if TYPE_CHECKING:
+    from defgrad.tracer.aliasing import Alias
+    from defgrad.tracer.scope import Scope
+
+
+class Array(Operators):
+    """An n-dimensional array, inside a trace or outside it. Make one with `dg.asarray`.
+
+    It is a handle. It points at an immutable buffer or, when traced, at a node of a graph, and a
+    write such as `x[i] = v` points it at a new one.
+    """
+
+    __slots__ = ("__weakref__", "_alias", "_born", "_scope", "_type", "_value", "_weak")
+
+    def __init__(
+        self, value: Any, type: Type, weak: bool = False, scope: Scope | None = None
+    ) -> None:
+        #: An `Expr` of `scope` or, without a scope, a NumPy or JAX array.
+        self._value = value
+        self._type = type
+        #: It stands for a Python number, which gives way to the dtype of any array.
+        self._weak = weak
+        self._scope = scope
+        self._born = next(clock)
+        self._alias: Alias | None = None
+
+    def _now(self) -> Array:
+        """A handle whose value is up to date: this one, unless it is a view of a changed array."""
+        return self if self._alias is None else self._alias.resolve(self)
+
+    def _detached(self, weak: bool | None = None) -> Array:
+        """A new handle on the present value, which later writes do not reach."""
+        now = self._now()
+        return Array(now._value, self._type, self._weak if weak is None else weak, now._scope)
+
+    @property
+    def shape(self) -> Shape:
+        return self._type.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._type.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self._type.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self._type.shape)
+
+    @property
+    def itemsize(self) -> int:
+        return int(self.dtype.itemsize)
+
+    @property
+    def nbytes(self) -> int:
+        return self._type.nbytes
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise DTypeError("A 0-d array has no length, and cannot be iterated over.")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Array]:
+        return (self[i] for i in range(len(self)))
+
+    def __reversed__(self) -> Iterator[Array]:
+        return (self[i] for i in reversed(range(len(self))))
+
+    def _numpy(self, use: str) -> NDArray[Any]:
+        now = self._now()
+        if now._scope is not None:
+            concreteness.refuse(now, use)
+        return to_host(now._value)  # type: ignore[no-any-return]
+
+    def _single(self, use: str) -> Any:
+        if self.size != 1:
+            way_out = "Use `.any()` or `.all()`" if use == "bool" else "Index or reduce it first"
+            raise ShapeError(f"`{use}` needs one element, not all of {self._type}. {way_out}.")
+        return self._numpy(use).item()
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        view = self._numpy("numpy").view()
+        view.flags.writeable = False
+        return np.array(view, dtype=dtype, copy=copy)
+
+    def __bool__(self) -> bool:
+        return bool(self._single("bool"))
+
+    def __int__(self) -> int:
+        return int(self._single("int"))
+
+    def __float__(self) -> float:
+        return float(self._single("float"))
+
+    def __complex__(self) -> complex:
+        return complex(self._single("complex"))
+
+    def __index__(self) -> int:
+        if self.shape or not (self.dtype.kind in "iu" or (self._weak and self.dtype.kind == "b")):
+            raise DTypeError(f"A size or a Python index must be one integer, not {self._type}.")
+        return operator.index(self._single("index"))
+
+    def __hash__(self) -> int:
+        if self.shape:
+            raise DTypeError("An array can change, so it cannot be hashed.")
+        return hash(self._single("hash"))
+
+    def item(self, *index: int) -> Any:
+        """One element as a Python number."""
+        return self._numpy("item").item(*index)
+
+    def tolist(self) -> Any:
+        """The elements as nested lists of Python numbers."""
+        return self._numpy("tolist").tolist()
+
+    def block_until_ready(self) -> Array:
+        """Wait until the value has been computed, and return the array. For timing."""
+        now = self._now()
+        if now._scope is None:
+            wait_for([now._value])
+        return self
+
+    def __copy__(self) -> Array:
+        return self._detached()
+
+    def __deepcopy__(self, memo: object) -> Array:
+        return self._detached()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return restore, (np.array(self._numpy("pickle")), self._weak)
+
+    def __repr__(self) -> str:
+        if self._now()._scope is not None:
+            return concreteness.placeholder(self, "")
+        # The class names are equally long, so NumPy's alignment holds.
+        return "Array" + repr(self._numpy("repr")).removeprefix("array")
+
+    def __str__(self) -> str:
+        return format(self, "")
+
+    def __format__(self, spec: str) -> str:
+        if self._now()._scope is not None:
+            return concreteness.placeholder(self, spec)
+        return concreteness.format_value(self._numpy("format"), spec)
+
+
+def concrete(buffer: Any, weak: bool = False) -> Array:
+    """An array on a buffer that nothing will write to."""
+    return Array(buffer, Type(buffer.shape, buffer.dtype), weak)
+
+
+def restore(buffer: NDArray[Any], weak: bool) -> Array:
+    """Unpickle an array. Stored pickles name this function, so it stays here as it is."""
+    return concrete(buffer, weak)
+
+
+def is_traced(x: object) -> bool:
+    return isinstance(x, Array) and x._now()._scope is not None

@@ -1,0 +1,116 @@
+"""Taking in Python numbers and the arrays of other libraries."""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from defgrad.errors import DTypeError, TraceError
+from defgrad.ir import DType, Type, prim
+from defgrad.ir.types import BOOL, COMPLEX128, FLOAT64, INT64, as_dtype
+from defgrad.lowering import host
+from defgrad.lowering.foreign import from_dlpack, is_jax_array, is_jax_tracer
+from defgrad.tracer.array import Array, concrete
+from defgrad.tracer.scope import state
+
+#: An array of any library, a number, or nested lists of those.
+ArrayLike: TypeAlias = Any
+
+#: How traced Python numbers are stored.
+WEAK_DTYPES: dict[type, DType] = {bool: BOOL, int: INT64, float: FLOAT64, complex: COMPLEX128}
+
+#: A captured NumPy array up to this many bytes is watched for edits even if only NumPy reads it.
+SMALL_BYTES = 4096
+
+_NUMERIC_KINDS = "biufcV"
+
+
+def is_array(x: object) -> bool:
+    """Whether `x` is numeric data, as opposed to a container or a static value."""
+    if isinstance(x, Array) or type(x) in WEAK_DTYPES:
+        return True
+    if isinstance(x, np.ndarray | np.generic):
+        return x.dtype.kind in _NUMERIC_KINDS and x.dtype.fields is None
+    return is_jax_array(x) or (hasattr(x, "__dlpack__") and not isinstance(x, type))
+
+
+def from_number(number: complex, dtype: DType | None = None) -> Array:
+    """A Python number: weak, unless it is given a dtype."""
+    target = WEAK_DTYPES[type(number)] if dtype is None else dtype
+    try:
+        with np.errstate(over="ignore"):
+            return Array(np.array(number, target), Type((), target), dtype is None)
+    except OverflowError:
+        raise IntegerOverflowError(
+            f"The Python integer {number} does not fit in {target.name}. "
+            "Cast the array to a wider dtype, or use a float."
+        ) from None
+
+
+class IntegerOverflowError(DTypeError, OverflowError):
+    """A Python integer does not fit the dtype that it meets."""
+
+
+def owner(buffer: NDArray[Any]) -> NDArray[Any]:
+    """The array whose memory `buffer` is a view of."""
+    while isinstance(buffer.base, np.ndarray):
+        buffer = buffer.base
+    return buffer
+
+
+def _private_copy(x: NDArray[Any]) -> NDArray[Any]:
+    core, axes = host.compact(x)
+    copy = np.array(core, as_dtype(x.dtype), order="C")
+    return copy if core is x else host.RULES[prim.broadcast](copy, shape=x.shape, axes=axes)
+
+
+def same_bits(a: NDArray[Any], b: NDArray[Any]) -> bool:
+    if a.shape != b.shape or a.dtype != b.dtype:
+        return False
+    if a.nbytes <= SMALL_BYTES or a.itemsize > 8:
+        return a.tobytes() == b.tobytes()
+    bits = f"u{a.itemsize}"
+    return bool(np.array_equal(a.view(bits), b.view(bits)))
+
+
+def _from_numpy(x: NDArray[Any]) -> Array:
+    scope = state.scope
+    if scope is None or scope.rewriting or owner(x).nbytes <= SMALL_BYTES:
+        return concrete(_private_copy(x))
+    borrowed = scope.trace.borrowed
+    if id(x) in borrowed and not same_bits(*borrowed[id(x)]):
+        # It was written since. Keep the old copy alive, so that its id is not reused.
+        old = borrowed.pop(id(x))[1]
+        borrowed[id(old)] = (old, old)
+    if id(x) not in borrowed:
+        borrowed[id(x)] = (x, _private_copy(x))
+    return concrete(borrowed[id(x)][1])
+
+
+def foreign_buffer(x: Any) -> Any:
+    """The NumPy or JAX array on the memory of another library's array."""
+    if isinstance(x, np.ma.MaskedArray):
+        raise DTypeError("A masked array would lose its mask. Pass `x.filled(...)` and `x.mask`.")
+    if isinstance(x, np.ndarray | np.generic):
+        return np.asarray(x, as_dtype(x.dtype))
+    if is_jax_tracer(x):
+        raise TraceError(
+            "A JAX tracer can only enter as an argument of a `defn`. Wrap this code in `dg.defn`, "
+            "and pass the tracer to it."
+        )
+    if is_jax_array(x):
+        as_dtype(x.dtype)
+        return x
+    return from_dlpack(x.detach() if getattr(x, "requires_grad", False) else x)
+
+
+def from_foreign(x: Any) -> Array:
+    """`x`, for which `is_array` holds, as an array that later changes to `x` do not reach."""
+    if isinstance(x, Array):
+        return x._detached()
+    if type(x) in WEAK_DTYPES:
+        return from_number(x)
+    buffer = foreign_buffer(x)
+    return _from_numpy(buffer) if isinstance(buffer, np.ndarray) else concrete(buffer)

@@ -1,0 +1,301 @@
+"""The operators and methods of `Array`.
+
+They are spelled with `defgrad.ops`, a layer above this one, which is looked up when they are called.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from numpy.typing import DTypeLike
+
+if TYPE_CHECKING:
+    from defgrad import ops
+    from defgrad.ops.writing import At
+    from defgrad.tracer.array import Array
+else:
+
+    class _Ops:
+        def __getattr__(self, name: str) -> Any:
+            global ops
+            from defgrad import ops
+
+            return getattr(ops, name)
+
+    ops = _Ops()
+
+_Axes = int | Sequence[int] | None
+
+
+class Operators:
+    """NumPy's operators and methods."""
+
+    __slots__ = ()
+    __array_priority__ = 100
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        return ops.numpy_protocol.apply_ufunc(ufunc, method, inputs, kwargs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return ops.numpy_protocol.apply_function(function, args, kwargs)
+
+    def __getitem__(self, index: Any) -> Array:
+        return ops.indexing.getitem(self, index)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        ops.writing.setitem(self, index, value)
+
+    def __contains__(self, value: Any) -> bool:
+        return bool(ops.any(ops.equal(self, value)))
+
+    @property
+    def at(self) -> At:
+        """`x.at[index].set(v)`, and `add`, `multiply`, `min` and `max`, return a changed copy."""
+        return ops.writing.At(self)
+
+    def __add__(self, other: Any) -> Array:
+        return ops.syntax.binary(ops.add, self, other)
+
+    def __radd__(self, other: Any) -> Array:
+        return ops.syntax.binary(ops.add, other, self)
+
+    def __iadd__(self, other: Any) -> Array:
+        return ops.syntax.in_place(ops.add, self, other)
+
+    def __sub__(self, other: Any) -> Array:
+        return ops.syntax.binary(ops.subtract, self, other)
+
+    def __rsub__(self, other: Any) -> Array:
+        return ops.syntax.binary(ops.subtract, other, self)
+
+    def __isub__(self, other: Any) -> Array:
+        return ops.syntax.in_place(ops.subtract, self, other)
+
+    def __mul__(self, other: Any) -> Array:
+        return ops.syntax.binary(ops.multiply, self, other)
+
+    def __rmul__(self, other: Any) -> Array:
+        return ops.syntax.binary(ops.multiply, other, self)
+
+    def __imul__(self, other: Any) -> Array:
+        return ops.syntax.in_place(ops.multiply, self, other)
+
+    def __truediv__(self, other: Any) -> Array:
+        return ops.syntax.binary(ops.divide, self, other)
+
+    def __rtruediv__(self, other: Any) -> Array:
+        return ops.syntax.binary(ops.divide, other, self)
+
+    def __itruediv__(self, other: Any) -> Array:
+        return ops.syntax.in_place(ops.divide, self, other)
+
+    def __floordiv__(self, other: Any) -> Array:
+        return ops.syntax.binary(ops.floor_divide, self, other)
+
+    def __rfloordiv__(self, other: Any) -> Array:
+        return ops.syntax.binary(ops.floor_divide, other, self)
+
+    def __ifloordiv__(self, other: Any) -> Array:
+        return ops.syntax.in_place(ops.floor_divide, self, other)
+
+    def __mod__(self, other: Any) -> Array:
+        return ops.syntax.binary(ops.remainder, self, other)
+
+    def __rmod__(self, other: Any) -> Array:
+        return ops.syntax.binary(ops.remainder, other, self)
+
+    def __imod__(self, other: Any) -> Array:
+        return ops.syntax.in_place(ops.remainder, self, other)
+
+    def __pow__(self, other: Any) -> Array:
+        return ops.syntax.binary(ops.pow, self, other)
+
+    def __rpow__(self, other: Any) -> Array:
+        return ops.syntax.binary(ops.pow, other, self)
+
+    def __ipow__(self, other: Any) -> Array:
+        return ops.syntax.in_place(ops.pow, self, other)
+
+    def __matmul__(self, other: Any) -> Array:
+        return ops.syntax.binary(ops.matmul, self, other)
+
+    def __rmatmul__(self, other: Any) -> Array:
+        return ops.syntax.binary(ops.matmul, other, self)
+
+    def __imatmul__(self, other: Any) -> Array:
+        return ops.syntax.in_place(ops.matmul, self, other)
+
+    def __and__(self, other: Any) -> Array:
+        return ops.syntax.binary(ops.bitwise_and, self, other)
+
+    def __rand__(self, other: Any) -> Array:
+        return ops.syntax.binary(ops.bitwise_and, other, self)
+
+    def __iand__(self, other: Any) -> Array:
+        return ops.syntax.in_place(ops.bitwise_and, self, other)
+
+    def __or__(self, other: Any) -> Array:
+        return ops.syntax.binary(ops.bitwise_or, self, other)
+
+    def __ror__(self, other: Any) -> Array:
+        return ops.syntax.binary(ops.bitwise_or, other, self)
+
+    def __ior__(self, other: Any) -> Array:
+        return ops.syntax.in_place(ops.bitwise_or, self, other)
+
+    def __xor__(self, other: Any) -> Array:
+        return ops.syntax.binary(ops.bitwise_xor, self, other)
+
+    def __rxor__(self, other: Any) -> Array:
+        return ops.syntax.binary(ops.bitwise_xor, other, self)
+
+    def __ixor__(self, other: Any) -> Array:
+        return ops.syntax.in_place(ops.bitwise_xor, self, other)
+
+    def __lshift__(self, other: Any) -> Array:
+        return ops.syntax.binary(ops.bitwise_left_shift, self, other)
+
+    def __rlshift__(self, other: Any) -> Array:
+        return ops.syntax.binary(ops.bitwise_left_shift, other, self)
+
+    def __ilshift__(self, other: Any) -> Array:
+        return ops.syntax.in_place(ops.bitwise_left_shift, self, other)
+
+    def __rshift__(self, other: Any) -> Array:
+        return ops.syntax.binary(ops.bitwise_right_shift, self, other)
+
+    def __rrshift__(self, other: Any) -> Array:
+        return ops.syntax.binary(ops.bitwise_right_shift, other, self)
+
+    def __irshift__(self, other: Any) -> Array:
+        return ops.syntax.in_place(ops.bitwise_right_shift, self, other)
+
+    def __lt__(self, other: Any) -> Array:
+        return ops.syntax.binary(ops.less, self, other)
+
+    def __le__(self, other: Any) -> Array:
+        return ops.syntax.binary(ops.less_equal, self, other)
+
+    def __gt__(self, other: Any) -> Array:
+        return ops.syntax.binary(ops.greater, self, other)
+
+    def __ge__(self, other: Any) -> Array:
+        return ops.syntax.binary(ops.greater_equal, self, other)
+
+    def __eq__(self, other: Any) -> Array:  # type: ignore[override]
+        return ops.syntax.binary(ops.equal, self, other)
+
+    def __ne__(self, other: Any) -> Array:  # type: ignore[override]
+        return ops.syntax.binary(ops.not_equal, self, other)
+
+    def __neg__(self) -> Array:
+        return ops.syntax.unary(ops.negative, self)
+
+    def __pos__(self) -> Array:
+        return ops.syntax.unary(ops.positive, self)
+
+    def __abs__(self) -> Array:
+        return ops.syntax.unary(ops.abs, self)
+
+    def __invert__(self) -> Array:
+        return ops.syntax.unary(ops.bitwise_invert, self)
+
+    def __divmod__(self, other: Any) -> tuple[Array, Array]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Array, Array]:
+        return self.__rfloordiv__(other), self.__rmod__(other)
+
+    def __round__(self, ndigits: int | None = None) -> Array:
+        return ops.syntax.python_round(self, ndigits)
+
+    @property
+    def T(self) -> Array:
+        return ops.transpose(self)
+
+    @property
+    def mT(self) -> Array:
+        return ops.matrix_transpose(self)
+
+    @property
+    def real(self) -> Array:
+        return ops.real(self)
+
+    @property
+    def imag(self) -> Array:
+        return ops.imag(self)
+
+    def conj(self) -> Array:
+        return ops.conj(self)
+
+    conjugate = conj
+
+    def astype(self, dtype: DTypeLike, *, copy: bool = True) -> Array:
+        return ops.astype(self, dtype, copy=copy)
+
+    def copy(self) -> Array:
+        return ops.copy(self)
+
+    def fill(self, value: Any) -> None:
+        self[...] = value
+
+    def reshape(self, *shape: Any, order: str = "C") -> Array:
+        return ops.reshape(self, shape[0] if len(shape) == 1 else shape, order)
+
+    def ravel(self, order: str = "C") -> Array:
+        return ops.ravel(self, order)
+
+    def flatten(self, order: str = "C") -> Array:
+        return ops.copy(ops.ravel(self, order))
+
+    def transpose(self, *axes: Any) -> Array:
+        return ops.transpose(self, axes[0] if len(axes) == 1 else axes or None)
+
+    def swapaxes(self, axis1: int, axis2: int) -> Array:
+        return ops.swapaxes(self, axis1, axis2)
+
+    def squeeze(self, axis: _Axes = None) -> Array:
+        return ops.squeeze(self, axis)
+
+    def clip(self, min: Any = None, max: Any = None) -> Array:
+        return ops.clip(self, min, max)
+
+    def round(self, decimals: int = 0) -> Array:
+        return ops.round(self, decimals)
+
+    def dot(self, other: Any) -> Array:
+        return ops.dot(self, other)
+
+    def cumsum(self, axis: int | None = None, dtype: DTypeLike | None = None) -> Array:
+        return ops.cumsum(self, axis, dtype)
+
+    def sum(self, axis: _Axes = None, dtype: DTypeLike | None = None, **options: Any) -> Array:
+        return ops.sum(self, axis, dtype, **options)
+
+    def mean(self, axis: _Axes = None, dtype: DTypeLike | None = None, **options: Any) -> Array:
+        return ops.mean(self, axis, dtype, **options)
+
+    def var(self, axis: _Axes = None, dtype: DTypeLike | None = None, **options: Any) -> Array:
+        return ops.var(self, axis, dtype, **options)
+
+    def std(self, axis: _Axes = None, dtype: DTypeLike | None = None, **options: Any) -> Array:
+        return ops.std(self, axis, dtype, **options)
+
+    def max(self, axis: _Axes = None, **options: Any) -> Array:
+        return ops.max(self, axis, **options)
+
+    def min(self, axis: _Axes = None, **options: Any) -> Array:
+        return ops.min(self, axis, **options)
+
+    def any(self, axis: _Axes = None, **options: Any) -> Array:
+        return ops.any(self, axis, **options)
+
+    def all(self, axis: _Axes = None, **options: Any) -> Array:
+        return ops.all(self, axis, **options)
+
+    def argmax(self, axis: int | None = None, *, keepdims: bool = False) -> Array:
+        return ops.argmax(self, axis, keepdims=keepdims)
+
+    def argmin(self, axis: int | None = None, *, keepdims: bool = False) -> Array:
+        return ops.argmin(self, axis, keepdims=keepdims)
