@@ -1,0 +1,7 @@
+"""The layers, activations and losses of `dg.nn`, one family a file.
+
+Each function has the name, arguments and defaults of its twin in `torch.nn.functional`, with `axis`
+for `dim`. This module gathers what each family lists in its `__all__`.
+"""
+
+from defgrad.ops.nn.activations import *
