@@ -19,10 +19,12 @@ from defgrad.tracer.bind import bind, constant_value
 from defgrad.tracer.intake import ArrayLike
 
 __all__ = [
-    "abs", "absolute", "add", "ceil", "clip", "conj", "conjugate", "cos", "divide", "exp", "floor",
-    "floor_divide", "fmod", "imag", "log", "log1p", "maximum", "minimum", "mod", "multiply",
-    "negative", "positive", "pow", "power", "real", "remainder", "round", "sign", "sin", "sqrt",
-    "square", "subtract", "tan", "tanh", "true_divide", "trunc",
+    "abs", "absolute", "acos", "acosh", "add", "arccos", "arccosh", "arcsin", "arcsinh", "arctan",
+    "arctanh", "asin", "asinh", "atan", "atanh", "ceil", "clip", "conj", "conjugate", "cos", "cosh",
+    "divide", "exp", "expm1", "floor", "floor_divide", "fmod", "imag", "log", "log1p", "maximum",
+    "minimum", "mod", "multiply", "negative", "positive", "pow", "power", "real", "remainder",
+    "round", "rsqrt", "sign", "sin", "sinh", "sqrt", "square", "subtract", "tan", "tanh",
+    "true_divide", "trunc",
 ]  # fmt: skip
 
 #: Larger constant exponents go to `pow`, whose rounding error does not grow with them.
@@ -45,13 +47,23 @@ def float_function(primitive: Primitive, doc: str) -> Unary:
 
 
 sqrt = float_function(prim.sqrt, "The square root.")
+rsqrt = float_function(prim.rsqrt, "`1 / sqrt(x)`.")
 exp = float_function(prim.exp, "The exponential.")
+expm1 = float_function(prim.expm1, "`exp(x) - 1`, accurate for small `x`.")
 log = float_function(prim.log, "The natural logarithm.")
 log1p = float_function(prim.log1p, "`log(1 + x)`, accurate for small `x`.")
 sin = float_function(prim.sin, "The sine.")
 cos = float_function(prim.cos, "The cosine.")
 tan = float_function(prim.tan, "The tangent.")
+asin = float_function(prim.asin, "The inverse sine.")
+acos = float_function(prim.acos, "The inverse cosine.")
+atan = float_function(prim.atan, "The inverse tangent.")
+sinh = float_function(prim.sinh, "The hyperbolic sine.")
+cosh = float_function(prim.cosh, "The hyperbolic cosine.")
 tanh = float_function(prim.tanh, "The hyperbolic tangent.")
+asinh = float_function(prim.asinh, "The inverse hyperbolic sine.")
+acosh = float_function(prim.acosh, "The inverse hyperbolic cosine.")
+atanh = float_function(prim.atanh, "The inverse hyperbolic tangent.")
 
 
 def _numbers(*xs: ArrayLike) -> list[Array]:
@@ -272,6 +284,8 @@ def conj(x: ArrayLike, /) -> Array:
 
 
 absolute = abs
+arcsin, arccos, arctan = asin, acos, atan
+arcsinh, arccosh, arctanh = asinh, acosh, atanh
 conjugate = conj
 mod = remainder
 power = pow

@@ -2,6 +2,8 @@
 
 from defgrad.ops.creation import *
 from defgrad.ops.elementwise import *
+from defgrad.ops.floats import *
+from defgrad.ops.formulas import *
 from defgrad.ops.logic import *
 from defgrad.ops.manipulation import *
 from defgrad.ops.products import *

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 from defgrad.grad.masks import Masked, added
@@ -18,7 +19,7 @@ from defgrad.grad.registry import (
 )
 from defgrad.ir import Primitive, prim
 from defgrad.ir.types import is_complex
-from defgrad.ops import basic, cos, log, sign, sin, trunc, where
+from defgrad.ops import basic, cos, cosh, exp, log, rsqrt, sign, sin, sinh, trunc, where
 from defgrad.ops.special import expit
 from defgrad.tracer.array import Array
 from defgrad.tracer.bind import bind
@@ -47,6 +48,23 @@ partials(prim.log1p, lambda g, x, out: g / (1 + x))
 partials(prim.sin, lambda g, x, out: g * cos(x))
 partials(prim.cos, lambda g, x, out: -g * sin(x))
 partials(prim.tan, lambda g, x, out: g * (1 + out**2))
+partials(prim.rsqrt, lambda g, x, out: g * (-0.5 * out**3))
+partials(prim.expm1, lambda g, x, out: g * exp(x))
+partials(prim.asin, lambda g, x, out: g * rsqrt((1 - x) * (1 + x)))
+partials(prim.acos, lambda g, x, out: -g * rsqrt((1 - x) * (1 + x)))
+partials(prim.atan, lambda g, x, out: g / (1 + x * x))
+partials(prim.sinh, lambda g, x, out: g * cosh(x))
+partials(prim.cosh, lambda g, x, out: g * sinh(x))
+partials(prim.asinh, lambda g, x, out: g / cosh(out))
+partials(prim.acosh, lambda g, x, out: g * (rsqrt(x - 1) * rsqrt(x + 1)))
+partials(prim.atanh, lambda g, x, out: g / ((1 - x) * (1 + x)))
+partials(prim.erf, lambda g, x, out: g * (2 / math.sqrt(math.pi) * exp(-(x**2))))
+partials(prim.erfc, lambda g, x, out: g * (-2 / math.sqrt(math.pi) * exp(-(x**2))))
+partials(prim.erfinv, lambda g, x, out: g * (math.sqrt(math.pi) / 2 * exp(out**2)))
+partials(prim.log_expit, lambda g, x, out: g * expit(-x))
+partials(
+    prim.logaddexp, lambda g, x, y, out: g * expit(x - y), lambda g, x, y, out: g * expit(y - x)
+)
 # `out * (1 - out)` and `1 - out**2` cancel to zero in the tails.
 partials(prim.expit, lambda g, x, out: g * (out * expit(-x)))
 partials(prim.tanh, lambda g, x, out: g * (4 * expit(2 * x) * expit(-2 * x)))

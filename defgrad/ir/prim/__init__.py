@@ -8,6 +8,8 @@ from defgrad.ir.prim.dot import *
 from defgrad.ir.prim.effects import *
 from defgrad.ir.prim.elementwise import *
 from defgrad.ir.prim.indexing import *
+from defgrad.ir.prim.random import *
 from defgrad.ir.prim.reduction import *
 from defgrad.ir.prim.shape import *
+from defgrad.ir.prim.special import *
 from defgrad.ir.prim.structure import *

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from defgrad.ir.prim.declare import pointwise, primitive, require_kind, require_types
+from defgrad.ir.prim.declare import pointwise, primitive, require, require_kind, require_types
 from defgrad.ir.types import BOOL, DType, Type, complex_dtype, real_dtype
 
 add = pointwise("add", "iufc")
@@ -29,14 +29,25 @@ ceil = pointwise("ceil", "f", constant=True)
 round = pointwise("round", "f", constant=True)
 
 sqrt = pointwise("sqrt", "fc")
+rsqrt = pointwise("rsqrt", "fc")
 exp = pointwise("exp", "fc")
+expm1 = pointwise("expm1", "fc")
 log = pointwise("log", "fc")
 log1p = pointwise("log1p", "fc")
 sin = pointwise("sin", "fc")
 cos = pointwise("cos", "fc")
 tan = pointwise("tan", "fc")
+asin = pointwise("asin", "fc")
+acos = pointwise("acos", "fc")
+atan = pointwise("atan", "fc")
+sinh = pointwise("sinh", "fc")
+cosh = pointwise("cosh", "fc")
 tanh = pointwise("tanh", "fc")
+asinh = pointwise("asinh", "fc")
+acosh = pointwise("acosh", "fc")
+atanh = pointwise("atanh", "fc")
 expit = pointwise("expit", "fc")
+logaddexp = pointwise("logaddexp", "f", composite=True)
 
 real = pointwise("real", "c", real_dtype)
 imag = pointwise("imag", "c", real_dtype)
@@ -69,4 +80,13 @@ def convert(x: Type, *, dtype: DType) -> Type:
     """A cast. Complex values stay complex: `real` makes them real."""
     if x.dtype.kind == "c":
         require_kind("convert", dtype, "c")
+    return x.with_dtype(dtype)
+
+
+@primitive(elementwise=True, constant=True)
+def bitcast(x: Type, *, dtype: DType) -> Type:
+    """The same bits, as another dtype of the same width."""
+    require_kind("bitcast", x.dtype, "iuf")
+    require_kind("bitcast", dtype, "iuf")
+    require(x.dtype.itemsize == dtype.itemsize, f"bitcast: {x} and {dtype.name} differ in width.")
     return x.with_dtype(dtype)

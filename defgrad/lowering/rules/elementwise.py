@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 from jax import lax
+from jax.extend.random import threefry2x32_p
 
 from defgrad.ir import prim
 from defgrad.lowering.emit import RULES, Value, lowers
@@ -34,6 +35,21 @@ RULES.update(
         prim.cos: lax.cos,
         prim.tan: lax.tan,
         prim.tanh: lax.tanh,
+        prim.rsqrt: lax.rsqrt,
+        prim.expm1: lax.expm1,
+        prim.asin: lax.asin,
+        prim.acos: lax.acos,
+        prim.atan: lax.atan,
+        prim.sinh: lax.sinh,
+        prim.cosh: lax.cosh,
+        prim.asinh: lax.asinh,
+        prim.acosh: lax.acosh,
+        prim.atanh: lax.atanh,
+        prim.erf: lax.erf,
+        prim.erfc: lax.erfc,
+        prim.erfinv: lax.erf_inv,
+        prim.bitcast: lambda x, *, dtype: lax.bitcast_convert_type(x, dtype),
+        prim.threefry: threefry2x32_p.bind,
         prim.expit: lax.logistic,
         prim.real: lax.real,
         prim.imag: lax.imag,
