@@ -13,6 +13,7 @@ NOT_LOWERED = {"unwind": "it is expanded into loops first"}
 NO_OPERANDS = {"const", "iota"}
 #: No float goes in, or none comes out.
 DISCRETE = {
+    "sort_integers",
     *("eq", "ne", "lt", "le", "is_finite", "and", "or", "xor", "not", "shift_left", "shift_right"),
     *("any", "all", "argmax", "argmin", "check", "hook"),
 }

@@ -21,7 +21,7 @@ from defgrad.tracer.intake import ArrayLike
 
 __all__ = [
     "all", "allclose", "amax", "amin", "any", "argmax", "argmin", "cumsum", "max", "mean", "min",
-    "std", "sum", "var",
+    "prod", "std", "sum", "var",
 ]  # fmt: skip
 
 
@@ -71,6 +71,27 @@ def sum(
     x = _masked(accumulator(x, dtype), where, 0)
     result = reduce_by(prim.reduce_any if x.dtype == BOOL else prim.reduce_sum, x, axis, keepdims)
     return result if initial is None else result + basic.operand(initial, result.dtype)
+
+
+@op
+def prod(
+    x: ArrayLike,
+    /,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
+    *,
+    keepdims: bool = False,
+    initial: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+) -> Array:
+    """The product over `axis`. Its derivatives are exact at zeros.
+
+    >>> dg.grad(dg.prod)(dg.asarray([3.0, 0.0, 5.0]))
+    Array([ 0., 15.,  0.])
+    """
+    x = _masked(accumulator(x, dtype), where, 1)
+    result = reduce_by(prim.reduce_all if x.dtype == BOOL else prim.reduce_prod, x, axis, keepdims)
+    return result if initial is None else result * basic.operand(initial, result.dtype)
 
 
 def _extreme(

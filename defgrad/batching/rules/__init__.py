@@ -1,5 +1,5 @@
 """Batching rules, a family a file. Elementwise primitives need none."""
 
-from defgrad.batching.rules import control, dot, effects, indexing, reduction, shape
+from defgrad.batching.rules import control, dot, effects, indexing, reduction, shape, sort
 
-__all__ = ["control", "dot", "effects", "indexing", "reduction", "shape"]
+__all__ = ["control", "dot", "effects", "indexing", "reduction", "shape", "sort"]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from defgrad.ir.expr import Primitive
-from defgrad.ir.prim.declare import require, require_kind, without
+from defgrad.ir.prim.declare import primitive, require, require_kind, require_types, without
 from defgrad.ir.types import INT64, Type
 
 
@@ -49,3 +49,15 @@ reduce_all = _reduction("all", "b")
 argmax = _arg_reduction("argmax")
 argmin = _arg_reduction("argmin")
 cumsum = _cumulative("cumsum", "iufc")
+reduce_prod = _reduction("prod", "iufc")
+cumprod = _cumulative("cumprod", "iufc")
+cummax = _cumulative("cummax", "iuf")
+cummin = _cumulative("cummin", "iuf")
+
+
+@primitive()
+def recurrence(factors: Type, terms: Type, *, axis: int, reverse: bool) -> Type:
+    """`h[i] = factors[i] * h[i - 1] + terms[i]`, from `h[0] = terms[0]`."""
+    require_kind("recurrence", terms.dtype, "fc")
+    require_types("recurrence", [factors], [terms])
+    return terms

@@ -17,6 +17,10 @@ RULES.update(
         prim.argmax: lambda x, *, axis: lax.argmax(x, axis, np.int64),
         prim.argmin: lambda x, *, axis: lax.argmin(x, axis, np.int64),
         prim.cumsum: lambda x, *, axis, reverse: lax.cumsum(x, axis, reverse),
+        prim.reduce_prod: lambda x, *, axes: lax.reduce_prod(x, axes),
+        prim.cumprod: lambda x, *, axis, reverse: lax.cumprod(x, axis, reverse),
+        prim.cummax: lambda x, *, axis, reverse: lax.cummax(x, axis, reverse),
+        prim.cummin: lambda x, *, axis, reverse: lax.cummin(x, axis, reverse),
     }
 )
 
@@ -28,3 +32,12 @@ def _sum(x: Value, *, axes: tuple[int, ...]) -> Value:
         total = lax.reduce_sum(lax.convert_element_type(x, np.float32), axes)
         return lax.convert_element_type(total, x.dtype)
     return lax.reduce_sum(x, axes)
+
+
+@lowers(prim.recurrence)
+def _recurrence(factors: Value, terms: Value, *, axis: int, reverse: bool) -> Value:
+    def composed(first: tuple[Value, Value], then: tuple[Value, Value]) -> tuple[Value, Value]:
+        return first[0] * then[0], first[1] * then[0] + then[1]
+
+    result: Value = lax.associative_scan(composed, (factors, terms), reverse, axis)[1]
+    return result

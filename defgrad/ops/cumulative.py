@@ -1,0 +1,119 @@
+"""Running totals, products and extremes, and the differences that undo them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from numpy.typing import DTypeLike
+
+from defgrad.errors import ArgumentError, AxisError
+from defgrad.ir import Primitive, prim
+from defgrad.ir.types import BOOL, FLOAT32, INT32, is_inexact
+from defgrad.ops import basic, lanes
+from defgrad.ops.define import op
+from defgrad.ops.manipulation import concatenate
+from defgrad.ops.reductions import accumulator
+from defgrad.tracer.array import Array
+from defgrad.tracer.bind import bind
+from defgrad.tracer.intake import ArrayLike
+
+__all__ = ["cummax", "cummin", "cumprod", "cumulative_prod", "cumulative_sum", "diff", "ediff1d"]
+
+
+def _running(primitive: Primitive, x: Array, axis: int | None, reverse: bool = False) -> Array:
+    x, axis = lanes.along(x, axis)
+    working = x.dtype
+    if x.dtype == BOOL:
+        working = INT32
+    elif is_inexact(x.dtype) and x.itemsize == 2:
+        working = FLOAT32
+    result = bind(primitive, basic.cast(x, working), axis=axis, reverse=bool(reverse))
+    return basic.cast(result, x.dtype)
+
+
+@op
+def cumprod(a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None) -> Array:
+    """The running product along `axis`, or of the flattened array. Derivatives are exact at zeros."""
+    return _running(prim.cumprod, accumulator(a, dtype), axis)
+
+
+def _cumulative(primitive: Primitive, x: Array, axis: int | None, initial: int | None) -> Array:
+    if axis is None and x.ndim > 1:
+        raise AxisError(f"Say along which `axis` of {x._type} to accumulate.")
+    x, axis = lanes.along(x, axis)
+    result = _running(primitive, x, axis)
+    if initial is None:
+        return result
+    return basic.padded(result, [(int(i == axis), 0, 0) for i in range(x.ndim)], initial)
+
+
+@op
+def cumulative_sum(
+    x: ArrayLike,
+    /,
+    *,
+    axis: int | None = None,
+    dtype: DTypeLike | None = None,
+    include_initial: bool = False,
+) -> Array:
+    """The running sum along `axis`, after a zero if `include_initial`."""
+    return _cumulative(prim.cumsum, accumulator(x, dtype), axis, 0 if include_initial else None)
+
+
+@op
+def cumulative_prod(
+    x: ArrayLike,
+    /,
+    *,
+    axis: int | None = None,
+    dtype: DTypeLike | None = None,
+    include_initial: bool = False,
+) -> Array:
+    """The running product along `axis`, after a one if `include_initial`."""
+    return _cumulative(prim.cumprod, accumulator(x, dtype), axis, 1 if include_initial else None)
+
+
+@op
+def cummax(x: ArrayLike, axis: int = 0, reverse: bool = False) -> Array:
+    """The running maximum along `axis`. Of equal elements, the latest gets the gradient."""
+    return _running(prim.cummax, basic.operand(x), axis, reverse)
+
+
+@op
+def cummin(x: ArrayLike, axis: int = 0, reverse: bool = False) -> Array:
+    """The running minimum along `axis`. Of equal elements, the latest gets the gradient."""
+    return _running(prim.cummin, basic.operand(x), axis, reverse)
+
+
+@op
+def diff(
+    x: ArrayLike,
+    /,
+    n: int = 1,
+    axis: int = -1,
+    prepend: ArrayLike | None = None,
+    append: ArrayLike | None = None,
+) -> Array:
+    """The `n`th difference between neighbours along `axis`."""
+    x, (n,) = basic.operand(x), basic.as_shape(n)
+    if n < 0:
+        raise ArgumentError(f"The order of a difference cannot be negative, but `n` is {n}.")
+    axis = basic.one_axis(axis, x.ndim)
+    if n == 0:
+        return x
+    edge = lanes.resized(x.shape, axis, 1)
+    parts = [basic.operand(part) for part in (prepend, x, append) if part is not None]
+    x = concatenate([part if part.ndim else basic.broadcast(part, edge) for part in parts], axis)
+    for _ in range(min(n, x.shape[axis])):
+        size = x.shape[axis]
+        later, earlier = basic.slice_axis(x, axis, 1, size), basic.slice_axis(x, axis, 0, size - 1)
+        x = later != earlier if x.dtype == BOOL else later - earlier
+    return x
+
+
+@op
+def ediff1d(ary: ArrayLike, to_end: Any = None, to_begin: Any = None) -> Array:
+    """The differences of the flattened array, between the values `to_begin` and `to_end`."""
+    steps = diff(lanes.along(ary, None)[0])
+    parts = [basic.operand(x, steps.dtype) for x in (to_begin, steps, to_end) if x is not None]
+    return concatenate(parts, None)
