@@ -8,6 +8,7 @@ from defgrad import linalg, nn, random, special, tree
 from defgrad.compiler.checking import check_grads
 from defgrad.compiler.checkpointing import checkpoint, checkpoint_sequential
 from defgrad.compiler.derivatives import grad, jvp, value_and_grad, vjp
+from defgrad.compiler.exporting import export
 from defgrad.compiler.function import Function, clear_caches, defn
 from defgrad.compiler.jacobians import hessian, jacobian
 from defgrad.compiler.mapping import vectorize, vmap
@@ -29,7 +30,10 @@ from defgrad.flow.custom import custom_grad
 from defgrad.flow.explicit import cond, fori_loop, scan, switch, while_loop
 from defgrad.ir.spec import Spec
 from defgrad.lowering.devices import devices
+from defgrad.lowering.distributed import init_distributed
 from defgrad.ops.constancy import is_grad_enabled, no_grad, stop_grad
 from defgrad.ops.effects import callback, check, hook, print_value
+from defgrad.ops.files import load, save
+from defgrad.ops.foreign import from_jax
 from defgrad.ops.names import *
 from defgrad.tracer.array import Array

@@ -22,6 +22,7 @@ from defgrad.tracer.concreteness import leaked
 from defgrad.tracer.intake import SMALL_BYTES, WEAK_DTYPES, foreign_buffer, is_array
 
 _NUMBERS = {kind: (Type((), dtype), True) for kind, dtype in WEAK_DTYPES.items()}
+_ORDERS_FOR_JAX = 2
 _BY_VALUE = (str, bytes, int, float, complex, range, slice, np.generic, np.dtype, enum.Enum)
 
 
@@ -103,7 +104,7 @@ class Static:
 class Arguments:
     """One call's arguments, flattened."""
 
-    __slots__ = ("borrows", "buffers", "foreign", "kinds", "leaves", "structure")
+    __slots__ = ("borrows", "buffers", "foreign", "kinds", "leaves", "order", "structure")
 
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], static: Names) -> None:
         #: `None` if the call has only positional arguments, none of them a container.
@@ -112,6 +113,8 @@ class Arguments:
         self.borrows = False
         #: Whether a buffer is a JAX tracer or a `Spec`, so that nothing can run now.
         self.foreign = False
+        #: How many derivatives the caller may take of the result.
+        self.order = 0
         #: For each leaf, a `Static`, or its (type, whether it is weak).
         self.kinds: list[Any] = []
         #: The contents of each leaf that is not static.
@@ -142,13 +145,14 @@ class Arguments:
     def _add_other(self, leaf: Any) -> None:
         if isinstance(leaf, Spec) or is_jax_tracer(leaf):
             self.foreign, buffer = True, leaf
+            self.order = max(self.order, 0 if isinstance(leaf, Spec) else _ORDERS_FOR_JAX)
         elif is_array(leaf) and type(leaf) is not int:
             buffer = leaf._now()._value if isinstance(leaf, Array) else foreign_buffer(leaf)
             self.borrows |= isinstance(buffer, np.ndarray)
         else:
             self.kinds.append(leaf if isinstance(leaf, Static) else Static(leaf))
             return
-        self.kinds.append((Type(buffer.shape, buffer.dtype), getattr(buffer, "weak_type", False)))
+        self.kinds.append((Type(buffer.shape, buffer.dtype), False))
         self.buffers.append(buffer)
 
     def dynamic(self) -> list[int]:

@@ -1,13 +1,202 @@
-"""Calling a compiled function on JAX tracers."""
+"""Life inside JAX: a compiled function on JAX tracers, and our arrays as pytrees.
+
+A graph enters a JAX program through `jax.export`, so its 64-bit operations survive a 32-bit caller.
+When JAX asks for its derivative or its batched form, it gets ours: another graph, entered likewise.
+"""
 
 from __future__ import annotations
 
+import warnings
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
+import numpy as np
+from jax import lax
+
+from defgrad.batching.batcher import Batcher, flagged
 from defgrad.compiler.arguments import Arguments
 from defgrad.compiler.program import Program
 from defgrad.errors import TraceError
+from defgrad.grad.masks import dense_where, densified
+from defgrad.grad.reverse import differentiate
+from defgrad.ir import DType, Graph, Type
+from defgrad.ir.expr import per_graph
+from defgrad.ir.prune import without_effects
+from defgrad.ir.spec import Spec
+from defgrad.ir.types import is_inexact
+from defgrad.lowering import words
+from defgrad.lowering.devices import on_default_device, to_host
+from defgrad.lowering.emit import as_function
+from defgrad.lowering.export import export_function, spec_of
+from defgrad.lowering.foreign import is_jax_array, is_jax_tracer
+from defgrad.lowering.status import Failures, Status, calls_host
+from defgrad.ops import basic
+from defgrad.passes.pipeline import optimise
+from defgrad.tracer import staging
+from defgrad.tracer.array import Array, concrete, is_traced
+
+#: The concrete values among a graph's operands, by position. JAX's transforms never see them.
+_Known = dict[int, Any]
+
+
+def _in_jax(dtype: DType) -> DType:
+    """What `dtype` becomes in JAX's current precision."""
+    return np.dtype(jax.dtypes.canonicalize_dtype(dtype))
+
+
+@per_graph
+def _entry(graph: Graph, known: tuple[int, ...], x64: bool) -> Callable[..., list[Any]]:
+    """`graph` as a JAX function. It takes the known operands as words."""
+    failures = Failures(graph)
+    program = as_function(optimise(graph, jax.default_backend()), "any", failures)
+    narrow = [_in_jax(type.dtype) for type in graph.out_types]
+
+    def run(*args: Any) -> Any:
+        with jax.enable_x64(True):
+            operands = [
+                words.from_wire(x, type) if i in known else lax.convert_element_type(x, type.dtype)
+                for i, (x, type) in enumerate(zip(args, graph.in_types, strict=True))
+            ]
+            outputs, status = program(*operands)
+            report = None if status is None else [status.code, *map(words.to_wire, status.details)]
+            return list(map(lax.convert_element_type, outputs, narrow)), report
+
+    def raise_failure(code: Any, *details: Any) -> None:
+        unpacked = tuple(words.received(x, Type((), np.dtype(np.uint64))) for x in details)
+        if error := failures.error_for(Status(jax.numpy.asarray(code), unpacked)):  # type: ignore[arg-type]
+            raise error
+
+    specs = [
+        spec_of(words.wire_type(type) if i in known else type.with_dtype(_in_jax(type.dtype)))
+        for i, type in enumerate(graph.in_types)
+    ]
+    call = run if calls_host(graph) else export_function(run, None, *specs).call
+
+    @jax.jit
+    def checked(*args: Any) -> list[Any]:
+        outputs, report = call(*args)
+        if report is not None:
+            lax.cond(
+                report[0] != 0, lambda: jax.debug.callback(raise_failure, *report), lambda: None
+            )
+        return outputs  # type: ignore[no-any-return]
+
+    return checked
+
+
+@per_graph
+def _batched(graph: Graph, size: int, flags: tuple[bool, ...]) -> Graph:
+    batcher = Batcher(size)
+    types = [
+        t.with_shape((size, *t.shape)) if f else t
+        for t, f in zip(graph.in_types, flags, strict=True)
+    ]
+    return staging.build_graph(
+        lambda args: list(map(batcher.spread, batcher.run(graph, flagged(args, flags)))), types
+    )
+
+
+@per_graph
+def _backward(graph: Graph, wanted: tuple[bool, ...]) -> Graph:
+    """From (the operands, the float results' cotangents) to the wanted operands', as JAX has them."""
+    floats = [is_inexact(type.dtype) for type in graph.out_types]
+    joint = differentiate(without_effects(graph), dense_where(wanted), dense_where(floats))
+
+    def run(args: list[Array]) -> list[Array]:
+        count = len(wanted)
+        results = staging.inline(joint.graph, args[:count] + list(map(basic.conj, args[count:])))
+        gradients = densified(results[len(floats) :], joint.layout, graph.in_types)
+        return [basic.conj(g) for g, flag in zip(gradients, wanted, strict=True) if flag]
+
+    return staging.build_graph(run, joint.graph.in_types)
+
+
+def _merged(known: _Known, others: Sequence[Any]) -> list[Any]:
+    remaining = iter(others)
+    return [known[i] if i in known else next(remaining) for i in range(len(known) + len(others))]
+
+
+def _call_batchable(graph: Graph, known: _Known, tracers: Sequence[Any]) -> list[Any]:
+    @jax.custom_batching.custom_vmap
+    def call(*tracers: Any) -> list[Any]:
+        return _entry(graph, tuple(known), jax.enable_x64.value)(*_merged(known, tracers))
+
+    @call.def_vmap
+    def in_lanes(size: int, flags: list[bool], *tracers: Any) -> tuple[list[Any], list[bool]]:
+        batched = _batched(graph, size, tuple(_merged(dict.fromkeys(known, False), flags)))
+        return _call_batchable(batched, known, tracers), [True] * len(graph.outputs)
+
+    return call(*tracers)  # type: ignore[no-any-return]
+
+
+def _call(graph: Graph, known: _Known, tracers: Sequence[Any]) -> list[Any]:
+    @jax.custom_vjp
+    def call(*tracers: Any) -> list[Any]:
+        return _call_batchable(graph, known, tracers)
+
+    def forward(*given: Any) -> tuple[list[Any], Any]:
+        values = [x.value for x in given]
+        return call(*values), [[x.value] * x.perturbed or (x.value,) for x in given]
+
+    def backward(saved: Any, cotangents: list[Any]) -> tuple[Any, ...]:
+        # Residuals are arrays alone, so a list in the place of a tuple marks a perturbed one.
+        flags = [isinstance(x, list) for x in saved]
+        seeds = [
+            lax.full(g.shape, 0, g.dtype)
+            if isinstance(g, jax.custom_derivatives.SymbolicZero)
+            else g
+            for g, type in zip(cotangents, graph.out_types, strict=True)
+            if is_inexact(type.dtype)
+        ]
+        pullback = _backward(graph, tuple(_merged(dict.fromkeys(known, False), flags)))
+        gradients = iter(_call(pullback, known, [x for (x,) in saved] + seeds))
+        return tuple(next(gradients) if flag else None for flag in flags)
+
+    call.defvjp(forward, backward, symbolic_zeros=True)
+    return call(*tracers)
 
 
 def call_from_jax(program: Program, arguments: Arguments) -> Any:
-    raise TraceError(f"`{program.name}` needs arrays to run, not a `Spec` or a JAX tracer.")
+    """Run `program` on arguments that hold JAX tracers, to get JAX values."""
+    if any(isinstance(x, Spec) for x in arguments.buffers):
+        raise TraceError(
+            f"A `Spec` has no values to run `{program.name}` on. Give it to `.trace` or `.compile`."
+        )
+    operands = program.captures + arguments.buffers
+    known = {
+        i: words.sent(np.array(to_host(x), type.dtype), type)
+        for i, (x, type) in enumerate(zip(operands, program.graph.in_types, strict=True))
+        if not is_jax_tracer(x)
+    }
+    return program.results.filled(
+        _call(program.graph, known, list(filter(is_jax_tracer, operands)))
+    )
+
+
+def _flatten(x: Array) -> tuple[list[Any], None]:
+    if is_traced(x):
+        raise TraceError(
+            f"JAX cannot take a traced {x._type}. Wrap the JAX function in `dg.from_jax`."
+        )
+    if x._weak:
+        return [x.item()], None
+    if _in_jax(x.dtype) != x.dtype and is_inexact(x.dtype):
+        warnings.warn(
+            f"JAX will narrow this {x.dtype.name} array to {_in_jax(x.dtype).name}. Wrap the JAX "
+            "function in `dg.from_jax` to keep its precision, or cast with `astype`.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+    value = x._now()._value
+    return [on_default_device(value) if _in_jax(x.dtype) == x.dtype else to_host(value)], None
+
+
+def _unflatten(extra: None, children: Sequence[Any]) -> Any:
+    """Inside a JAX transform the array is its tracer, so that JAX code works on it."""
+    (x,) = children
+    is_ours = is_jax_array(x) and not is_jax_tracer(x) and isinstance(x.dtype, np.dtype)
+    return concrete(x) if is_ours else x
+
+
+jax.tree_util.register_pytree_node(Array, _flatten, _unflatten)

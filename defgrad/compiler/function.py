@@ -173,7 +173,13 @@ class Function(Generic[_P, _R]):
         captured = passed_on(self._root) if self._may_pass_on and self._traces.passes_on else None
         all_kwargs = {**kwargs, KEYWORD: captured} if captured else kwargs
         arguments = Arguments(self._receiver + args, all_kwargs, self._static)
-        key = (options().key, state.grad_enabled, arguments.structure, *arguments.kinds)
+        key = (
+            options().key,
+            state.grad_enabled,
+            arguments.order,
+            arguments.structure,
+            *arguments.kinds,
+        )
         program = self._find(key, arguments)
         if program is not None:
             return program, arguments

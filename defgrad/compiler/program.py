@@ -14,9 +14,15 @@ from defgrad.compiler.executables import Build, build_for
 from defgrad.compiler.subgraphs import Results, split_results
 from defgrad.errors import Error
 from defgrad.flow.session import run_user_code
-from defgrad.ir import Graph, Literal, Type
+from defgrad.ir import Graph, Literal, Type, prim
 from defgrad.ir.types import as_dtype
-from defgrad.lowering.devices import has_one_device, on_default_device, placement_of, wait_for
+from defgrad.lowering.devices import (
+    has_one_device,
+    moved,
+    on_default_device,
+    placement_of,
+    wait_for,
+)
 from defgrad.lowering.executable import Executable
 from defgrad.passes.pipeline import prepare
 from defgrad.tracer import staging, tree
@@ -61,7 +67,7 @@ def record(
     concrete, dynamic = set(concrete), arguments.dynamic()
     while True:
         with staging.opened(Kind.FUNCTION, label) as scope:
-            scope.trace.steady_scalars = steady_scalars
+            scope.trace.steady_scalars, scope.order = steady_scalars, arguments.order
             leaves = [kind.value if isinstance(kind, Static) else None for kind in arguments.kinds]
             for position, i in enumerate(dynamic):
                 (shape, dtype), weak = arguments.kinds[i]
@@ -94,6 +100,7 @@ class Program:
     ) -> None:
         self.name = name
         self.graph, self.results = recording.graph, recording.results
+        self.concrete = recording.concrete
         self.captures = [
             on_default_device(x._value) if x.nbytes > SMALL_BYTES else x._value
             for x in recording.captures
@@ -104,6 +111,11 @@ class Program:
         self._donated = donation.reusable(self.graph, len(self.captures), donated)
         self._outputs = list(zip(self.graph.out_types, self.results.weak, strict=True))
         self._is_one_array = self.results.structure is tree.LEAF and len(self._outputs) == 1
+        self._moves = [
+            (i, x.attrs["target"].value)
+            for i, x in enumerate(self.graph.outputs)
+            if x.op is prim.place and not x.attrs["lanes"]
+        ]
         self._is_anywhere = has_one_device()
         self._executables: dict[object, Executable] = {}
 
@@ -129,6 +141,8 @@ class Program:
         if arguments.borrows:
             # XLA may be reading the caller's memory.
             wait_for(outputs[:1])
+        for i, target in self._moves:
+            outputs[i] = moved(outputs[i], target)
         if self._is_one_array:
             return Array(outputs[0], *self._outputs[0])
         return self.results.filled(

@@ -16,7 +16,7 @@ import numpy as np
 from jax.core import eval_context
 
 from defgrad.config import VALIDATORS, options
-from defgrad.errors import DeviceError, OutOfMemoryError
+from defgrad.errors import DeviceError, OutOfMemoryError, ShapeError
 
 #: A JAX device.
 Device: TypeAlias = Any
@@ -67,6 +67,27 @@ def is_sharding(x: object) -> bool:
     return isinstance(x, jax.sharding.Sharding)
 
 
+def for_partitioner(target: Any) -> Any:
+    """A sharding whose axes are left to XLA. Explicit axes would make JAX check each operation."""
+    if not isinstance(target, jax.NamedSharding) or not isinstance(target.mesh, jax.sharding.Mesh):
+        return target
+    return jax.NamedSharding(
+        jax.sharding.Mesh(target.mesh.devices, target.mesh.axis_names), target.spec
+    )
+
+
+def spelled(target: Any) -> str:
+    """Text that is equal only for equal devices or shardings."""
+    return f"{target} {getattr(getattr(target, 'mesh', None), 'device_ids', np.zeros(0)).tolist()}"
+
+
+def require_fit(shape: tuple[int, ...], sharding: Any) -> None:
+    try:
+        sharding.shard_shape(shape)
+    except (ValueError, IndexError, AssertionError):
+        raise ShapeError(f"The shape {shape} does not split evenly by {sharding}.") from None
+
+
 def default_device() -> Device:
     """The configured device, or else the best one that JAX finds."""
     return resolve(options().device)
@@ -83,8 +104,19 @@ def device_of(buffer: Any) -> Device:
     return buffer.device if isinstance(buffer, jax.Array) else default_device()
 
 
+def _is_committed(x: Any) -> bool:
+    return isinstance(x, jax.Array) and not isinstance(x, jax.core.Tracer) and x.committed
+
+
+def adopted(x: jax.Array) -> jax.Array:
+    """The user's JAX array, with its sharding left to XLA."""
+    if has_one_device() or for_partitioner(x.sharding) == x.sharding:
+        return x
+    return moved(x, x.sharding)  # type: ignore[no-any-return]
+
+
 def placement_of(buffers: Sequence[Any]) -> Placement:
-    return tuple([x.sharding if getattr(x, "committed", False) else None for x in buffers])
+    return tuple([x.sharding if _is_committed(x) else None for x in buffers])
 
 
 def devices_in(placement: Placement) -> list[Device]:
@@ -134,6 +166,7 @@ def translated(error: Exception) -> Exception:
 
 def moved(buffer: Any, target: Any) -> Any:
     """`buffer`, committed to a device or a sharding."""
+    target = for_partitioner(target)
     with calling_jax():
         if isinstance(buffer, np.ndarray) and is_sharding(target):
             return jax.make_array_from_callback(buffer.shape, target, lambda part: buffer[part])
@@ -158,7 +191,7 @@ def to_host(buffer: Any) -> Any:
     """`buffer` as a NumPy array, once it has been computed."""
     try:
         # Converting a buffer whose allocation failed would crash; waiting for it raises.
-        return np.asarray(buffer if type(buffer) is np.ndarray else buffer.block_until_ready())
+        return np.asarray(buffer.block_until_ready() if isinstance(buffer, jax.Array) else buffer)
     except (RuntimeError, MemoryError) as error:
         if "non-addressable" in str(error):
             raise DeviceError(

@@ -15,6 +15,7 @@ from defgrad.ir.types import INT64, as_dtype, is_complex, is_inexact
 from defgrad.ops import basic
 from defgrad.ops.basic import ShapeLike
 from defgrad.ops.define import op
+from defgrad.ops.placement import placed
 from defgrad.tracer.array import Array
 from defgrad.tracer.intake import ArrayLike
 
@@ -30,11 +31,6 @@ def dtype_or_default(dtype: DTypeLike | None) -> DType:
 
 def optional_dtype(dtype: DTypeLike | None) -> DType | None:
     return None if dtype is None else as_dtype(dtype)
-
-
-def placed(x: Array, device: Any) -> Array:
-    """`x` on `device`, if one is given."""
-    return x
 
 
 def asarray(

@@ -12,6 +12,7 @@ from defgrad.ops.joining import *
 from defgrad.ops.logic import *
 from defgrad.ops.manipulation import *
 from defgrad.ops.padding import *
+from defgrad.ops.placement import *
 from defgrad.ops.products import *
 from defgrad.ops.quantiles import *
 from defgrad.ops.reductions import *

@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 from defgrad.errors import DTypeError, ShapeError
 from defgrad.ir import DType, Shape, Type
 from defgrad.ir.expr import clock
-from defgrad.lowering.devices import to_host, wait_for
+from defgrad.lowering.devices import calling_jax, device_of, on_default_device, to_host, wait_for
 from defgrad.tracer import concreteness
 from defgrad.tracer.operators import Operators
 
@@ -75,6 +75,27 @@ class Array(Operators):
     @property
     def nbytes(self) -> int:
         return self._type.nbytes
+
+    @property
+    def device(self) -> Any:
+        """Its device or, if it spans several, its sharding. A traced array has the default device."""
+        return device_of(self._now()._value)
+
+    def _exchanged(self) -> Any:
+        """The buffer, in a form that other libraries can take."""
+        now = self._now()
+        if now._scope is not None:
+            concreteness.refuse(now, "numpy")
+        return on_default_device(now._value)
+
+    def __dlpack__(self, /, **options: Any) -> Any:
+        if self._now()._scope is None and self._alias is None:
+            self._value = self._exchanged()
+        with calling_jax():
+            return self._exchanged().__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._exchanged().__dlpack_device__()  # type: ignore[no-any-return]
 
     def __len__(self) -> int:
         if not self.shape:

@@ -46,6 +46,10 @@ class Operators:
     def __setitem__(self, index: Any, value: Any) -> None:
         ops.writing.setitem(self, index, value)
 
+    def to_device(self, device: Any, /, *, stream: None = None) -> Array:
+        """A copy on `device`: a device, a name such as "cuda:1", or a JAX sharding."""
+        return ops.placement.placed(ops.copy(self), device)
+
     def __contains__(self, value: Any) -> bool:
         return bool(ops.any(ops.equal(self, value)))
 

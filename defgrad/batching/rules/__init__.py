@@ -1,5 +1,7 @@
 """Batching rules, a family a file. Elementwise primitives need none."""
 
-from defgrad.batching.rules import control, dot, effects, indexing, reduction, shape, sort
+import importlib
+import pkgutil
 
-__all__ = ["control", "dot", "effects", "indexing", "reduction", "shape", "sort"]
+for _family in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_family.name}")

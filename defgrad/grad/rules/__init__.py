@@ -1,25 +1,7 @@
 """Derivative rules, a family a file. Importing a module registers its rules."""
 
-from defgrad.grad.rules import (
-    control,
-    custom,
-    dot,
-    elementwise,
-    indexing,
-    loops,
-    reduction,
-    shape,
-    sort,
-)
+import importlib
+import pkgutil
 
-__all__ = [
-    "control",
-    "custom",
-    "dot",
-    "elementwise",
-    "indexing",
-    "loops",
-    "reduction",
-    "shape",
-    "sort",
-]
+for _family in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_family.name}")

@@ -7,6 +7,7 @@ from defgrad.ir.prim.control import *
 from defgrad.ir.prim.dot import *
 from defgrad.ir.prim.effects import *
 from defgrad.ir.prim.elementwise import *
+from defgrad.ir.prim.foreign import *
 from defgrad.ir.prim.indexing import *
 from defgrad.ir.prim.random import *
 from defgrad.ir.prim.reduction import *

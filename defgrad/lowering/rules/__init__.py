@@ -1,14 +1,7 @@
 """Lowering rules, a family a file. Importing a module registers its rules."""
 
-from defgrad.lowering.rules import (
-    control,
-    dot,
-    effects,
-    elementwise,
-    indexing,
-    reduction,
-    shape,
-    sort,
-)
+import importlib
+import pkgutil
 
-__all__ = ["control", "dot", "effects", "elementwise", "indexing", "reduction", "shape", "sort"]
+for _family in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_family.name}")

@@ -17,11 +17,9 @@ from numpy.typing import NDArray
 
 from defgrad.ir import Type, prim
 from defgrad.ir.expr import Opaque
-from defgrad.ir.types import is_complex, real_dtype
 from defgrad.lowering.emit import Context, Value, lowers
 from defgrad.lowering.status import Status, hold_host_error, pack_detail
-
-_WORD = np.dtype(np.uint32)
+from defgrad.lowering.words import from_wire, received, sent, to_wire, wire_type
 
 
 @lowers(prim.check, context=True)
@@ -49,42 +47,6 @@ def _check(context: Context, pred: Value, *details: Value, failure: prim.Failure
     return ()
 
 
-# JAX narrows 64-bit values on the thread that runs a callback, so they cross as 32-bit words.
-
-
-def _is_wide(type: Type) -> bool:
-    return real_dtype(type.dtype).itemsize == 8
-
-
-def _wire_type(type: Type) -> Type:
-    return Type((*type.shape, type.dtype.itemsize // 4), _WORD) if _is_wide(type) else type
-
-
-def _to_wire(x: Value) -> Value:
-    if not _is_wide(Type(x.shape, x.dtype)):
-        return x
-    parts = [lax.real(x), lax.imag(x)] if is_complex(x.dtype) else [x]
-    return lax.concatenate([lax.bitcast_convert_type(part, _WORD) for part in parts], x.ndim)
-
-
-def _from_wire(words: Value, type: Type) -> Value:
-    if not _is_wide(type):
-        return words
-    if not is_complex(type.dtype):
-        return lax.bitcast_convert_type(words, type.dtype)
-    real, imag = lax.split(words, (2, 2), type.ndim)
-    return lax.complex(*(lax.bitcast_convert_type(part, np.float64) for part in (real, imag)))
-
-
-def _received(words: Any, type: Type) -> NDArray[Any]:
-    return np.array(words, order="C").view(type.dtype).reshape(type.shape)
-
-
-def _sent(x: NDArray[Any], type: Type) -> NDArray[Any]:
-    wire = _wire_type(type)
-    return x.reshape(-1).view(wire.dtype).reshape(wire.shape)
-
-
 def _on_host(
     context: Context,
     call: Callable[..., Any],
@@ -92,7 +54,10 @@ def _on_host(
     operands: Sequence[Value],
     out_types: Sequence[Type],
 ) -> list[Value]:
-    """Run `work(operands, outputs)`, which fills the outputs, unless something has failed."""
+    """Run `work(operands, outputs)`, which fills the outputs, unless something has failed.
+
+    JAX narrows 64-bit values on the thread that runs a callback, so they cross as words.
+    """
     in_types = [Type(x.shape, x.dtype) for x in operands]
 
     def host(code: Any, *words: Any) -> list[Any]:
@@ -100,17 +65,17 @@ def _on_host(
         outputs = [np.zeros(*type) for type in out_types]
         if code == 0:
             try:
-                work(list(map(_received, words, in_types)), outputs)
+                work(list(map(received, words, in_types)), outputs)
             except BaseException as error:
                 code = hold_host_error(error)
-        return [code, *map(_sent, outputs, out_types)]
+        return [code, *map(sent, outputs, out_types)]
 
     status = context.current_status()
-    wire_types = [Type((), status.code.dtype), *map(_wire_type, out_types)]
+    wire_types = [Type((), status.code.dtype), *map(wire_type, out_types)]
     specs = [jax.ShapeDtypeStruct(*type) for type in wire_types]
-    code, *results = call(host, specs, status.code, *map(_to_wire, operands))
+    code, *results = call(host, specs, status.code, *map(to_wire, operands))
     context.status = status._replace(code=code)
-    return list(map(_from_wire, results, out_types))
+    return list(map(from_wire, results, out_types))
 
 
 @lowers(prim.hook, context=True)

@@ -1,0 +1,81 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import defgrad as dg
+
+
+@dg.defn
+def power_past_ten(x):
+    a = x
+    while a < 10:
+        a = a * x
+    return a
+
+
+def test_jax_differentiates_an_unbounded_loop():
+    assert jax.jit(jax.grad(power_past_ten))(2.0) == 32
+    assert jax.grad(jax.grad(power_past_ten))(2.0) == 48
+    x = jnp.array([2.0, 4.0])
+    assert jax.vmap(jax.grad(power_past_ten))(x).tolist() == [32, 8]
+    assert jax.grad(lambda x: jax.vmap(power_past_ten)(x).sum())(x).tolist() == [32, 8]
+
+
+def test_jax_gets_our_rules():
+    f = dg.defn(lambda x: dg.custom_grad(2 * x, [x], lambda g: [dg.clip(7 * g, -5, 5)]))
+    assert jax.grad(f)(1.0) == 5
+    assert jax.grad(dg.defn(lambda x: dg.where(x > 1, dg.sqrt(x - 1), 3 * x)))(0.5) == 3
+
+
+def test_complex_gradients_take_jaxs_convention():
+    assert jax.grad(dg.defn(lambda z: abs(z) ** 2))(1 + 2j) == pytest.approx(2 - 4j)
+
+
+def test_float64_inside_survives_a_32_bit_caller():
+    offset = np.array([1 + 1e-10])
+    f = dg.defn(lambda x, k: (offset - x.astype(float)) * k)
+    result = jax.jit(lambda x: f(x, 1e10))(jnp.ones(1))
+    assert result.dtype == np.float32
+    np.testing.assert_allclose(result, 1, rtol=1e-5)
+    with jax.enable_x64(True):
+        assert jax.jit(lambda x: f(x, 1e10))(jnp.ones(1)).dtype == np.float64
+
+
+def test_effects_run_under_jax():
+    seen = []
+    f = dg.defn(lambda x, i: dg.hook(x[i], seen.append))
+    assert jax.jit(jax.grad(f))(jnp.arange(3.0), 1).tolist() == [0, 1, 0]
+    jax.effects_barrier()
+    assert seen == [1]
+    with pytest.raises(Exception, match="index 5 is out of bounds"):
+        jax.block_until_ready(jax.jit(dg.defn(lambda x, i: x[i]))(jnp.arange(3.0), 5))
+        jax.effects_barrier()
+    jax.clear_caches()
+
+
+def test_arrays_are_pytrees():
+    x = dg.asarray([1.0, 2.0], "float32")
+    assert jnp.sin(x).tolist() == pytest.approx(np.sin([1, 2]))
+    assert jax.jit(lambda p: p["x"] * 2)({"x": x}).tolist() == [2, 4]
+    assert jax.grad(lambda x: jnp.sum(x**2))(x).tolist() == [2, 4]
+    with pytest.warns(RuntimeWarning, match="from_jax"):
+        jnp.sin(x.astype(float))
+
+
+def test_dlpack_shares_memory():
+    x = dg.defn(lambda x: 2 * x)(np.ones(1000, "float32"))
+    address = np.from_dlpack(x).ctypes.data
+    assert np.asarray(x).ctypes.data == address
+    assert jnp.from_dlpack(x).unsafe_buffer_pointer() == address
+    assert np.asarray(dg.from_dlpack(jnp.from_dlpack(x))).ctypes.data == address
+    assert np.from_dlpack(dg.arange(4.0)[::-1]).tolist() == [3, 2, 1, 0]
+
+
+def test_dlpack_shares_memory_with_pytorch():
+    torch = pytest.importorskip("torch")
+    x = dg.sin(dg.ones(1000))
+    assert torch.from_dlpack(x).data_ptr() == np.asarray(x).ctypes.data
+    tensor = torch.ones(3, requires_grad=True)
+    assert np.asarray(dg.from_dlpack(tensor)).ctypes.data == tensor.data_ptr()
+    assert dg.grad(lambda x: (x * x).sum())(tensor).tolist() == [2, 2, 2]
