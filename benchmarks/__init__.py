@@ -1,0 +1,1 @@
+"""Speed and memory against JAX and PyTorch. Run `python -m benchmarks --help`."""
