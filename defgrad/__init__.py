@@ -13,6 +13,7 @@ from defgrad.compiler.function import Function, clear_caches, defn
 from defgrad.compiler.jacobians import hessian, jacobian
 from defgrad.compiler.mapping import vectorize, vmap
 from defgrad.compiler.stages import Compiled
+from defgrad.compiler.window_folds import window_reduce
 from defgrad.config import configure
 from defgrad.display.traced import Traced
 from defgrad.errors import (

@@ -15,7 +15,7 @@ NO_OPERANDS = {"const", "iota"}
 DISCRETE = {
     "sort_integers",
     *("eq", "ne", "lt", "le", "is_finite", "and", "or", "xor", "not", "shift_left", "shift_right"),
-    *("any", "all", "argmax", "argmin", "check", "hook"),
+    *("any", "all", "argmax", "argmin", "window_position", "check", "hook"),
 }
 
 

@@ -176,18 +176,22 @@ def _indicator(x: Masked) -> Array:
     return basic.full(x.value._type, 1) if x.mask is None else basic.cast(x.mask, x.value.dtype)
 
 
-def routes(op: Primitive, *, drops: bool = False, fills: bool = False) -> None:
+_PerNode: TypeAlias = bool | Callable[[Expr], bool]
+
+
+def routes(op: Primitive, *, drops: _PerNode = False, fills: _PerNode = False) -> None:
     """Declare that the derivative of `op`, whose rules are registered, only moves and adds.
 
     Masks then go through the same rules. `drops`: some input elements do not reach the result.
-    `fills`: some result elements do not come from a given input.
+    `fills`: some result elements do not come from a given input. Either may depend on the node.
     """
     MASKS[op] = Masks.PASSES
 
-    def routed(rule: Callable[[Call, Derivatives], Derivatives], makes_masks: bool) -> Any:
+    def routed(rule: Callable[[Call, Derivatives], Derivatives], partial: _PerNode) -> Any:
         def with_masks(call: Call, given: Derivatives) -> Derivatives:
             results = rule(call, given)
             has_mask = any(x is not None and x.mask is not None for x in given)
+            makes_masks = partial(call.node) if callable(partial) else partial
             if not any(call.masks_matter) or not (has_mask or makes_masks):
                 return results
             reach = rule(call, [None if x is None else Masked(_indicator(x)) for x in given])

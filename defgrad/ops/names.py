@@ -1,5 +1,6 @@
 """Every name at the top of the array namespace: what each family lists in its `__all__`."""
 
+from defgrad.ops.convolution import *
 from defgrad.ops.creation import *
 from defgrad.ops.cumulative import *
 from defgrad.ops.dtypes import *
@@ -17,3 +18,4 @@ from defgrad.ops.products import *
 from defgrad.ops.quantiles import *
 from defgrad.ops.reductions import *
 from defgrad.ops.sorting import *
+from defgrad.ops.windows import *

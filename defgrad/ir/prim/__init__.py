@@ -4,6 +4,7 @@ They sit at the level of `jax.lax`: nothing broadcasts or promotes by itself.
 """
 
 from defgrad.ir.prim.control import *
+from defgrad.ir.prim.conv import *
 from defgrad.ir.prim.dot import *
 from defgrad.ir.prim.effects import *
 from defgrad.ir.prim.elementwise import *
@@ -15,3 +16,4 @@ from defgrad.ir.prim.shape import *
 from defgrad.ir.prim.sort import *
 from defgrad.ir.prim.special import *
 from defgrad.ir.prim.structure import *
+from defgrad.ir.prim.window import *

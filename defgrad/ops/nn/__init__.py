@@ -5,3 +5,5 @@ for `dim`. This module gathers what each family lists in its `__all__`.
 """
 
 from defgrad.ops.nn.activations import *
+from defgrad.ops.nn.convolution import *
+from defgrad.ops.nn.pooling import *
