@@ -11,6 +11,7 @@ from defgrad.compiler.derivatives import grad, jvp, value_and_grad, vjp
 from defgrad.compiler.exporting import export
 from defgrad.compiler.function import Function, clear_caches, defn
 from defgrad.compiler.jacobians import hessian, jacobian
+from defgrad.compiler.lanewise import reduce
 from defgrad.compiler.mapping import vectorize, vmap
 from defgrad.compiler.stages import Compiled
 from defgrad.compiler.window_folds import window_reduce

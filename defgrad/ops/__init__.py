@@ -5,5 +5,15 @@ other modules, and every derivative rule, are written in. `numpy_protocol` makes
 function reachable as `np.<name>`.
 """
 
-from defgrad.ops import indexing, linalg, numpy_protocol, placement, special, syntax, writing
+from defgrad.ops import (
+    in_place,
+    indexing,
+    inspection,
+    linalg,
+    numpy_protocol,
+    placement,
+    special,
+    syntax,
+    writing,
+)
 from defgrad.ops.names import *

@@ -14,14 +14,16 @@ from defgrad.ir import DType, Type
 from defgrad.ir.types import INT64, as_dtype, is_complex, is_inexact
 from defgrad.ops import basic
 from defgrad.ops.basic import ShapeLike
-from defgrad.ops.define import op
+from defgrad.ops.define import numpy_form, op
 from defgrad.ops.placement import placed
+from defgrad.tracer import aliasing
 from defgrad.tracer.array import Array
 from defgrad.tracer.intake import ArrayLike
 
 __all__ = [
-    "arange", "array", "asarray", "astype", "copy", "empty", "empty_like", "eye", "full",
-    "full_like", "identity", "linspace", "ones", "ones_like", "zeros", "zeros_like",
+    "arange", "array", "asanyarray", "asarray", "ascontiguousarray", "astype", "copy", "empty",
+    "empty_like", "eye", "full", "full_like", "identity", "linspace", "ones", "ones_like", "zeros",
+    "zeros_like",
 ]  # fmt: skip
 
 
@@ -47,11 +49,36 @@ def asarray(
     return _copy(result) if copy else result
 
 
-@op
-def array(obj: ArrayLike, dtype: DTypeLike | None = None, *, ndmin: int = 0) -> Array:
-    """A new array with the contents of `obj`."""
-    x = asarray(obj, dtype)
-    return basic.reshape(x, (1,) * (ndmin - x.ndim) + x.shape)
+asanyarray = asarray
+
+
+def array(
+    obj: ArrayLike, dtype: DTypeLike | None = None, *, copy: bool | None = True, ndmin: int = 0
+) -> Array:
+    """A new array with the contents of `obj`, and at least `ndmin` axes."""
+    x = asarray(obj, dtype, copy=copy)
+    return x if x.ndim >= ndmin else x.reshape((1,) * (ndmin - x.ndim) + x.shape)
+
+
+def ascontiguousarray(a: ArrayLike, dtype: DTypeLike | None = None) -> Array:
+    """`a` with at least one axis. Arrays have no memory layout to change."""
+    x = array(a, dtype, ndmin=1)
+    # NumPy copies or not, depending on that layout.
+    return aliasing.maybe_view(x, [a] if isinstance(a, Array) and a.dtype == x.dtype else [])
+
+
+numpy_form(np.asfortranarray)(ascontiguousarray)
+
+
+@numpy_form(np.isscalar)
+def _isscalar(element: Any) -> bool:
+    # NumPy's reductions and indexing give scalars where ours give 0-d arrays.
+    return isinstance(element, Array) and element.ndim == 0
+
+
+@numpy_form(np.iterable)
+def _iterable(y: Any) -> bool:
+    return not _isscalar(y)
 
 
 @op

@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 
 from defgrad.errors import ArgumentError, AxisError
 from defgrad.ir import Primitive, prim
-from defgrad.ir.types import BOOL, FLOAT32, INT32, is_inexact
+from defgrad.ir.types import BOOL, INT32
 from defgrad.ops import basic, lanes
 from defgrad.ops.define import op
 from defgrad.ops.manipulation import concatenate
@@ -22,13 +22,8 @@ __all__ = ["cummax", "cummin", "cumprod", "cumulative_prod", "cumulative_sum", "
 
 def _running(primitive: Primitive, x: Array, axis: int | None, reverse: bool = False) -> Array:
     x, axis = lanes.along(x, axis)
-    working = x.dtype
-    if x.dtype == BOOL:
-        working = INT32
-    elif is_inexact(x.dtype) and x.itemsize == 2:
-        working = FLOAT32
-    result = bind(primitive, basic.cast(x, working), axis=axis, reverse=bool(reverse))
-    return basic.cast(result, x.dtype)
+    numbers = basic.cast(x, INT32) if x.dtype == BOOL else x
+    return basic.cast(bind(primitive, numbers, axis=axis, reverse=bool(reverse)), x.dtype)
 
 
 @op

@@ -5,20 +5,23 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 
+import numpy as np
+
 from defgrad.errors import ArgumentError, AxisError, ShapeError
 from defgrad.ir import Shape
 from defgrad.ops import basic
 from defgrad.ops.basic import Axes, ShapeLike
-from defgrad.ops.define import op
+from defgrad.ops.define import numpy_form, op
 from defgrad.tracer import aliasing
 from defgrad.tracer.aliasing import Window
 from defgrad.tracer.array import Array
 from defgrad.tracer.intake import ArrayLike
 
 __all__ = [
-    "broadcast_to", "concat", "concatenate", "diag", "diagonal", "expand_dims", "flip",
-    "matrix_transpose", "moveaxis", "ndim", "permute_dims", "ravel", "reshape", "shape", "size",
-    "squeeze", "stack", "swapaxes", "transpose",
+    "broadcast_arrays", "broadcast_shapes", "broadcast_to", "concat", "concatenate", "diag",
+    "diagonal", "expand_dims", "flip", "fliplr", "flipud", "matrix_transpose", "moveaxis", "ndim",
+    "permute_dims", "ravel", "reshape", "rot90", "shape", "size", "squeeze", "stack", "swapaxes",
+    "transpose",
 ]  # fmt: skip
 
 
@@ -138,6 +141,44 @@ def flip(x: ArrayLike, /, axis: Axes = None) -> Array:
     return aliasing.view(
         x, Window(lambda x: basic.reverse(x, axes), lambda _, part: basic.reverse(part, axes))
     )
+
+
+def flipud(m: ArrayLike) -> Array:
+    """A view with the rows in reverse order."""
+    return flip(m, 0)
+
+
+def fliplr(m: ArrayLike) -> Array:
+    """A view with the columns in reverse order."""
+    return flip(m, 1)
+
+
+def rot90(m: ArrayLike, k: int = 1, axes: Sequence[int] = (0, 1)) -> Array:
+    """A view after `k` quarter turns, from the first of the two `axes` towards the second."""
+    plane, turns = basic.many_axes(axes, ndim(m)), basic.as_shape(k)[0] % 4
+    if len(plane) != 2:
+        raise AxisError(f"A rotation is in the plane of two axes, not of {axes}.")
+    flipped = flip(m, [(), plane[1], plane, plane[0]][turns])
+    return swapaxes(flipped, *plane) if turns % 2 else flipped
+
+
+@numpy_form(np.rollaxis)
+def _rollaxis(a: ArrayLike, axis: int, start: int = 0) -> Array:
+    source = basic.one_axis(axis, ndim(a))
+    before = start if start == ndim(a) else basic.one_axis(start, ndim(a))
+    return moveaxis(a, source, before - (source < before))
+
+
+def broadcast_shapes(*shapes: ShapeLike) -> Shape:
+    """The shape that arrays of these shapes broadcast to."""
+    return basic.common_shape(*map(basic.natural_shape, shapes))
+
+
+def broadcast_arrays(*arrays: ArrayLike) -> tuple[Array, ...]:
+    """The arrays in their common shape. Those that had another become read-only views."""
+    items = [basic.operand(x) for x in arrays]
+    common = basic.common_shape(*(x.shape for x in items))
+    return tuple(x if x.shape == common else broadcast_to(x, common) for x in items)
 
 
 def broadcast_to(x: ArrayLike, /, shape: ShapeLike) -> Array:

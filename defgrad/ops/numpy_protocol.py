@@ -92,7 +92,7 @@ def _is_default(value: Any, default: Any) -> bool:
     return value is default or (isinstance(value, str) and value == default)
 
 
-def _in_numpy(function: Any, args: Sequence[Any], kwargs: dict[str, Any], lack: str) -> Any:
+def in_numpy(function: Any, args: Sequence[Any], kwargs: dict[str, Any], lack: str) -> Any:
     """Let NumPy do the work, if everything is concrete."""
     leaves, structure = tree.flatten((args, kwargs))
     for traced in filter(is_traced, leaves):
@@ -128,7 +128,7 @@ def apply_function(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -
     name = f"{function.__module__}.{function.__name__}".replace("numpy", "np", 1)
     ours = counterpart(function)
     if ours is None:
-        return _in_numpy(function, args, kwargs, f"defgrad has no `{name}`")
+        return in_numpy(function, args, kwargs, f"defgrad has no `{name}`")
     positional, named = _respelled(function, ours, args, kwargs)
     signature = _signature(ours)
     out = None if signature and "out" in signature.parameters else named.pop("out", None)
@@ -136,7 +136,7 @@ def apply_function(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -
         if signature:
             signature.bind(*positional, **named)
     except TypeError as error:
-        return _in_numpy(function, args, kwargs, f"defgrad's `{name}` differs here ({error})")
+        return in_numpy(function, args, kwargs, f"defgrad's `{name}` differs here ({error})")
     return _stored(ours(*positional, **named), out)
 
 
@@ -165,13 +165,11 @@ def apply_ufunc(ufunc: Any, method: str, inputs: Sequence[Any], kwargs: dict[str
         result = _apply_method(ufunc, method, inputs, dict(kwargs))
         if result is not NotImplemented:
             return result
-        return _in_numpy(
-            getattr(ufunc, method), inputs, kwargs, f"defgrad has no `{name}.{method}`"
-        )
+        return in_numpy(getattr(ufunc, method), inputs, kwargs, f"defgrad has no `{name}.{method}`")
     if ours is None:
-        return _in_numpy(ufunc, inputs, kwargs, f"defgrad has no `{name}`")
+        return in_numpy(ufunc, inputs, kwargs, f"defgrad has no `{name}`")
     if unknown := kwargs.keys() - ({"out", "where", "dtype"} if ufunc.nout == 1 else {"dtype"}):
-        return _in_numpy(ufunc, inputs, kwargs, f"defgrad's `{name}` has no `{min(unknown)}=`")
+        return in_numpy(ufunc, inputs, kwargs, f"defgrad's `{name}` has no `{min(unknown)}=`")
     if any(isinstance(x, Selection) for x in inputs) and not kwargs:
         return map_selected(ours, inputs)
     if kwargs.get("dtype") is not None:

@@ -6,12 +6,14 @@ They are spelled with `defgrad.ops`, a layer above this one, which is looked up 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, cast
 
 from numpy.typing import DTypeLike
 
 if TYPE_CHECKING:
     from defgrad import ops
+    from defgrad.ops.in_place import Flat
     from defgrad.ops.writing import At
     from defgrad.tracer.array import Array
 else:
@@ -39,6 +41,9 @@ class Operators:
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         return ops.numpy_protocol.apply_function(function, args, kwargs)
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
+        return ops.inspection.namespace(api_version)
 
     def __getitem__(self, index: Any) -> Array:
         return ops.indexing.getitem(self, index)
@@ -303,3 +308,52 @@ class Operators:
 
     def argmin(self, axis: int | None = None, *, keepdims: bool = False) -> Array:
         return ops.argmin(self, axis, keepdims=keepdims)
+
+    def prod(self, axis: _Axes = None, dtype: DTypeLike | None = None, **options: Any) -> Array:
+        return ops.prod(self, axis, dtype, **options)
+
+    def cumprod(self, axis: int | None = None, dtype: DTypeLike | None = None) -> Array:
+        return ops.cumprod(self, axis, dtype)
+
+    def trace(self, offset: int = 0, axis1: int = 0, axis2: int = 1, **options: Any) -> Array:
+        return ops.trace(self, offset, axis1, axis2, **options)
+
+    def diagonal(self, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
+        return ops.diagonal(self, offset, axis1, axis2)
+
+    def repeat(self, repeats: Any, axis: int | None = None) -> Array:
+        return ops.repeat(self, repeats, axis)
+
+    def take(self, indices: Any, axis: int | None = None, *, mode: str = "raise") -> Array:
+        return ops.take(self, indices, axis, mode=mode)
+
+    def put(self, indices: Any, values: Any, mode: str = "raise") -> None:
+        ops.put(cast("Array", self), indices, values, mode)
+
+    def choose(self, choices: Any, *, mode: str = "raise") -> Array:
+        return ops.choose(self, choices, mode=mode)
+
+    def compress(self, condition: Any, axis: int | None = None) -> Array:
+        return ops.compress(condition, self, axis)
+
+    def nonzero(self) -> tuple[Array, ...]:
+        return ops.nonzero(self)
+
+    def searchsorted(self, v: Any, side: str = "left", sorter: Any = None) -> Array:
+        return ops.searchsorted(self, v, side, sorter)
+
+    def sort(self, axis: int = -1, kind: str | None = None, **options: Any) -> None:
+        self[...] = ops.sort(self, axis, **options)
+
+    def argsort(self, axis: int | None = -1, kind: str | None = None, **options: Any) -> Array:
+        return ops.argsort(self, axis, **options)
+
+    def partition(self, kth: Any, axis: int = -1) -> None:
+        self[...] = ops.partition(self, kth, axis)
+
+    def argpartition(self, kth: Any, axis: int | None = -1) -> Array:
+        return ops.argpartition(self, kth, axis)
+
+    @property
+    def flat(self) -> Flat:
+        return ops.in_place.Flat(self)
