@@ -9,10 +9,21 @@ from defgrad.ops import basic
 from defgrad.ops.composites import expands
 from defgrad.ops.define import op
 from defgrad.ops.elementwise import exp, float_function, log1p, minimum
+from defgrad.ops.softmax import log_softmax, logsumexp, softmax
 from defgrad.tracer.array import Array
 from defgrad.tracer.intake import ArrayLike
 
-__all__ = ["erf", "erfc", "erfinv", "expit", "log_expit", "ndtr"]
+__all__ = [
+    "erf",
+    "erfc",
+    "erfinv",
+    "expit",
+    "log_expit",
+    "log_softmax",
+    "logsumexp",
+    "ndtr",
+    "softmax",
+]
 
 expit = float_function(prim.expit, "The logistic function, `1 / (1 + exp(-x))`.")
 log_expit = float_function(prim.log_expit, "`log(expit(x))`, accurate in both tails.")

@@ -13,6 +13,7 @@ from defgrad.ir.prim.indexing import *
 from defgrad.ir.prim.random import *
 from defgrad.ir.prim.reduction import *
 from defgrad.ir.prim.shape import *
+from defgrad.ir.prim.softmax import *
 from defgrad.ir.prim.sort import *
 from defgrad.ir.prim.special import *
 from defgrad.ir.prim.structure import *

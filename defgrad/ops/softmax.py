@@ -1,0 +1,200 @@
+"""`logsumexp`, `softmax` and `log_softmax`, and the expansions of that family of composites.
+
+A lane's largest element and the logarithm of its total are never added up before they are
+subtracted from the lane: beside a large element, the logarithm would round away.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Literal, overload
+
+from defgrad.ir import Primitive, prim
+from defgrad.ir.types import FLOAT32, is_complex, is_inexact
+from defgrad.ops import basic
+from defgrad.ops.basic import Axes
+from defgrad.ops.composites import expands
+from defgrad.ops.define import op
+from defgrad.ops.elementwise import sign
+from defgrad.ops.logic import isfinite, where
+from defgrad.tracer.array import Array
+from defgrad.tracer.bind import bind
+from defgrad.tracer.intake import ArrayLike
+
+__all__ = ["log_softmax", "logsumexp", "softmax"]
+
+
+def widened(x: Array) -> Array:
+    """16-bit floats as float32, in which long sums and small terms survive."""
+    return basic.cast(x, FLOAT32) if is_inexact(x.dtype) and x.itemsize == 2 else x
+
+
+def _peak(x: Array, axes: tuple[int, ...]) -> Array:
+    """Each lane's largest element, or zero where that is not finite."""
+    largest = bind(prim.reduce_max, x, axes=axes)
+    return basic.keep(isfinite(largest), largest)
+
+
+def _lowered(x: Array, axes: tuple[int, ...]) -> Array:
+    return x - basic.unreduce(_peak(x, axes), x.shape, axes)
+
+
+def _log_total(lowered: Array, axes: tuple[int, ...]) -> Array:
+    """`log(sum(exp(lowered)))`. The ones are counted apart, so that small terms are not lost."""
+    at_peak = lowered == 0
+    rest = basic.total(basic.keep(~at_peak, bind(prim.exp, lowered)), axes)
+    ones = basic.total(basic.cast(at_peak, lowered.dtype), axes)
+    return bind(prim.log1p, rest + (ones - 1))
+
+
+@expands(prim.logsumexp)
+def _logsumexp(x: Array, *, axes: tuple[int, ...]) -> Array:
+    return _peak(x, axes) + _log_total(_lowered(x, axes), axes)
+
+
+@expands(prim.log_softmax)
+def _log_softmax(x: Array, *, axes: tuple[int, ...], allow_void: bool) -> Array:
+    lowered = _lowered(x, axes)
+    log_total = _log_total(lowered, axes)
+    if allow_void:
+        log_total = basic.keep(log_total != -math.inf, log_total)
+    return lowered - basic.unreduce(log_total, x.shape, axes)
+
+
+@expands(prim.softmax)
+def _softmax(x: Array, *, axes: tuple[int, ...], allow_void: bool) -> Array:
+    weights = bind(prim.exp, _lowered(x, axes))
+    total = basic.total(weights, axes)
+    if allow_void:
+        total = where(total == 0, 1, total)
+    return weights / basic.unreduce(total, x.shape, axes)
+
+
+def is_label(labels: Array, shape: tuple[int, ...], axis: int) -> Array:
+    """Whether each position along `axis` of `shape` is its lane's label."""
+    return basic.iota(shape, axis, labels.dtype) == basic.unreduce(labels, shape, [axis])
+
+
+def at_labels(x: Array, labels: Array, axis: int) -> Array:
+    """The element of each lane that its label, which is in range, picks."""
+    indices = [basic.iota(labels.shape, i, labels.dtype) for i in range(labels.ndim)]
+    indices.insert(axis, labels)
+    return bind(prim.gather, x, *indices, axes=tuple(range(x.ndim)), in_bounds=True)
+
+
+def _label_and_rivals(logits: Array, labels: Array, axis: int) -> tuple[Array, Array, Array]:
+    """The label's lowered logit, the total weight of the other classes, and the log of all."""
+    own = at_labels(logits, labels, axis) - _peak(logits, (axis,))
+    weights = bind(prim.exp, _lowered(logits, (axis,)))
+    rivals = basic.total(basic.keep(~is_label(labels, logits.shape, axis), weights), [axis])
+    return own, rivals, bind(prim.log1p, rivals + (bind(prim.exp, own) - 1))
+
+
+@expands(prim.cross_entropy)
+def _cross_entropy(logits: Array, labels: Array, *, axis: int) -> Array:
+    own, _, log_total = _label_and_rivals(logits, labels, axis)
+    return log_total - own
+
+
+@expands(prim.softmax_error)
+def _softmax_error(logits: Array, labels: Array, *, axis: int) -> Array:
+    own, rivals, log_total = _label_and_rivals(logits, labels, axis)
+    # A second exponential costs less than keeping the first one for the backward pass.
+    lowered = _lowered(logits, (axis,)) - basic.unreduce(log_total, logits.shape, [axis])
+    shortfall = basic.unreduce(-rivals / (rivals + bind(prim.exp, own)), logits.shape, [axis])
+    return basic.select(is_label(labels, logits.shape, axis), shortfall, bind(prim.exp, lowered))
+
+
+def _sorted_axes(axis: Axes, x: Array) -> tuple[int, ...]:
+    """As in SciPy and PyTorch, a scalar counts as a vector of one element."""
+    axes = tuple(sorted(basic.many_axes(axis, max(x.ndim, 1))))
+    return axes if x.ndim else ()
+
+
+def _weighted_total(x: Array, b: Array, axes: tuple[int, ...]) -> tuple[Array, Array]:
+    """`sum(b * exp(x))`, as a factor and the exponent that was taken out of it."""
+    if x.size == 0:
+        return basic.total(x, axes), basic.total(x.real, axes)
+    peak = _peak(basic.stop_grad(where(b == 0, -math.inf, x.real)), axes)
+    weights = bind(prim.exp, x - basic.unreduce(peak, x.shape, axes))
+    return basic.total(b * basic.keep((b != 0) | isfinite(weights), weights), axes), peak
+
+
+def _log(x: Array) -> Array:
+    """The logarithm, with the derivative zero at zero, like that of a void lane."""
+    return where(x == 0, -math.inf, bind(prim.log, x))
+
+
+@overload
+def logsumexp(
+    a: ArrayLike,
+    axis: Axes = None,
+    b: ArrayLike | None = None,
+    keepdims: bool = False,
+    return_sign: Literal[False] = False,
+) -> Array: ...
+@overload
+def logsumexp(
+    a: ArrayLike,
+    axis: Axes = None,
+    b: ArrayLike | None = None,
+    keepdims: bool = False,
+    *,
+    return_sign: Literal[True],
+) -> tuple[Array, Array]: ...
+@op
+def logsumexp(
+    a: ArrayLike,
+    axis: Axes = None,
+    b: ArrayLike | None = None,
+    keepdims: bool = False,
+    return_sign: bool = False,
+) -> Array | tuple[Array, Array]:
+    """`log(sum(b * exp(a)))` over `axis`, without overflow.
+
+    With `return_sign`, it gives the logarithm of the sum's magnitude, and the sum's sign. Where the
+    sum is zero, the result is `-inf` and its gradient is zero.
+
+    >>> print(dg.special.logsumexp([1000.0, -np.inf]))
+    1000.0
+    """
+    given, factors = basic.aligned(a, 1 if b is None else b, inexact=True)
+    x, axes = widened(given), _sorted_axes(axis, given)
+    if b is None and x.size and not is_complex(x.dtype):
+        result = bind(prim.logsumexp, x, axes=axes)
+        results = [result]
+        if return_sign:
+            results.append(
+                where(result != result, math.nan, basic.cast(result > -math.inf, x.dtype))
+            )
+    else:
+        total, peak = _weighted_total(x, widened(factors), axes)
+        results = [_log(abs(total)) + peak, sign(total)] if return_sign else [_log(total) + peak]
+    shape = basic.kept_shape(x.shape, axes) if keepdims else results[0].shape
+    results = [
+        basic.reshape(y if x is given else basic.cast(y, given.dtype), shape) for y in results
+    ]
+    return (results[0], results[1]) if return_sign else results[0]
+
+
+def _normalised(primitive: Primitive, values: ArrayLike, axis: Axes) -> Array:
+    (x,) = basic.promote(values, inexact=True)
+    axes = _sorted_axes(axis, x)
+    if x.size == 0:
+        return x
+    if is_complex(x.dtype):
+        logs = x - logsumexp(x, axes, keepdims=True)
+        return bind(prim.exp, logs) if primitive is prim.softmax else logs
+    return basic.cast(bind(primitive, widened(x), axes=axes, allow_void=False), x.dtype)
+
+
+@op
+def softmax(x: ArrayLike, axis: Axes = None) -> Array:
+    """`exp(x) / sum(exp(x))` over `axis`, which by default is the whole array."""
+    return _normalised(prim.softmax, x, axis)
+
+
+@op
+def log_softmax(x: ArrayLike, axis: Axes = None) -> Array:
+    """The logarithm of `softmax`, accurate where that is near zero or one."""
+    return _normalised(prim.log_softmax, x, axis)
