@@ -24,7 +24,7 @@ from defgrad.lowering.devices import (
     wait_for,
 )
 from defgrad.lowering.executable import Executable
-from defgrad.passes.pipeline import prepare
+from defgrad.passes.pipeline import rolled
 from defgrad.tracer import staging, tree
 from defgrad.tracer.array import Array
 from defgrad.tracer.intake import SMALL_BYTES
@@ -90,7 +90,7 @@ def record(
                 if isinstance(error, Error) or not scope.trace.integers:
                     raise
                 concrete.update(scope.trace.integers.values())
-    graph = prepare(graph, scope.trace.loops)
+    graph = rolled(graph, scope.trace.loops)
     return Recording(graph, captures, results, frozenset(concrete), scope.trace)
 
 

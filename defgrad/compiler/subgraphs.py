@@ -9,7 +9,7 @@ from defgrad.errors import TraceError
 from defgrad.flow.session import run_user_code
 from defgrad.ir import Graph
 from defgrad.ops.constancy import grad_mode
-from defgrad.passes.pipeline import prepare
+from defgrad.passes.pipeline import prepare, rolled
 from defgrad.tracer import staging, tree
 from defgrad.tracer.array import Array
 from defgrad.tracer.intake import WEAK_DTYPES, from_foreign, is_array
@@ -82,4 +82,4 @@ def trace_subgraph(
         params = [staging.parameter(x._type, x._weak) for x in inputs]
         arrays, results = split_results(run_user_code(scope, lambda: run(params)), scope)
         graph, captures = staging.close(scope, arrays)
-    return Subgraph(prepare(graph, scope.trace.loops), captures, results)
+    return Subgraph(prepare(rolled(graph, scope.trace.loops)), captures, results)

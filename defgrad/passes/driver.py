@@ -24,16 +24,22 @@ class Site:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.node: Expr
-        #: The new results of each old node that has been visited.
-        self.results: dict[Expr, Sequence[Array]] = {}
+        #: The new value of each old node that has been visited, or a list if it has several.
+        self.values: dict[Expr, Any] = {}
         #: For rules to remember things in, while this graph is rebuilt.
         self.notes: dict[Any, Any] = {}
 
     def new(self, node: Expr) -> Array:
         """The new value of an earlier node of the old graph."""
-        if node.op is prim.get:
-            return self.results[node.inputs[0]][node.attrs["index"]]
-        return self.results[node][0]
+        return self.values[node]  # type: ignore[no-any-return]
+
+    def has(self, node: Expr) -> bool:
+        """Whether a node of the old graph has been visited."""
+        return node in self.values
+
+    def rebind(self, node: Expr, value: Array) -> None:
+        """Give the later readers of an earlier node another, equal, value."""
+        self.values[node] = value
 
     @functools.cached_property
     def parents(self) -> dict[Expr, list[Expr]]:
@@ -98,11 +104,8 @@ class Rewrite:
         def apply(node: Expr, operands: list[Array]) -> Sequence[Array]:
             attrs = map_graphs(node.attrs, self) if node.op.control else node.attrs
             site.node = node
-            results = site.results[node] = self._apply(site, operands, attrs)
-            return results
+            return self._apply(site, operands, attrs)
 
-        def rebuild(args: list[Array]) -> list[Array]:
-            site.results.update({param: [x] for param, x in zip(graph.params, args, strict=True)})
-            return staging.interpret(graph, args, apply)
-
-        return staging.build_graph(rebuild, graph.in_types)
+        return staging.build_graph(
+            lambda args: staging.interpret(graph, args, apply, site.values), graph.in_types
+        )

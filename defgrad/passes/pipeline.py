@@ -2,24 +2,77 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable, Sequence
+
 from defgrad.ir import Graph
 from defgrad.ir.prune import prune
+from defgrad.passes.bounds import decide_comparisons
 from defgrad.passes.erase import erase_annotations
 from defgrad.passes.expand import expand_composites
+from defgrad.passes.hoist import hoist_invariants
+from defgrad.passes.in_place import order_reads_first
+from defgrad.passes.loop_matrices import transpose_loop_matrices
+from defgrad.passes.propagate import propagate
+from defgrad.passes.roll import Marks, roll_loops
+from defgrad.passes.row_products import hoist_row_products
 from defgrad.passes.simplify import simplify
+from defgrad.passes.sink import sink_products
+from defgrad.passes.slices import merge_slices
+from defgrad.passes.sparse_sums import sum_sparsely
 from defgrad.passes.unwind import expand_unwinds
 
+_Pass = Callable[[Graph], Graph]
 
-def prepare(graph: Graph, loops: list[list[int]]) -> Graph:
-    """The rewrites that come before a transform, since they lead to better derivatives."""
-    return prune(graph)
+_TIDYING: list[_Pass] = [propagate, decide_comparisons, simplify, merge_slices]
+
+#: Before a transform, since they lead to better derivatives. They leave annotations in place.
+_BEFORE_TRANSFORMS: list[_Pass] = [
+    hoist_row_products,
+]
+#: After the transforms, while composites are still whole.
+_WITH_COMPOSITES: list[_Pass] = [
+    sum_sparsely,
+    expand_unwinds,
+]
+_WITH_COMPOSITES_ON_CPU: list[_Pass] = []
+#: On plain primitives.
+_EXPANDED: list[_Pass] = [
+    hoist_row_products,
+    sink_products,
+]
+_EXPANDED_ON_CPU: list[_Pass] = [
+    transpose_loop_matrices,
+    order_reads_first,
+]
+
+
+def _applied(graph: Graph, passes: Iterable[_Pass]) -> Graph:
+    for rewrite in passes:
+        if (new := rewrite(graph)) is not graph:
+            graph = prune(new)
+    return graph
+
+
+def rolled(graph: Graph, loops: Sequence[Marks]) -> Graph:
+    """A traced graph, with its long Python loops as scans."""
+    new = roll_loops(graph, loops)
+    return prune(graph if new is graph else propagate(merge_slices(new)))
+
+
+def prepare(graph: Graph) -> Graph:
+    """`graph`, ready for a transform."""
+    has_loops = any(node.op.control for node in graph.nodes)
+    return _applied(graph, _TIDYING * has_loops + _BEFORE_TRANSFORMS)
 
 
 def legalise(graph: Graph) -> Graph:
     """Only what it takes to lower `graph`."""
-    return expand_unwinds(expand_composites(prune(erase_annotations(graph))))
+    return _applied(prune(graph), [erase_annotations, expand_composites, expand_unwinds])
 
 
 def optimise(graph: Graph, platform: str) -> Graph:
     """`graph`, ready to lower. `platform` is "any" for a program that must suit several."""
-    return prune(simplify(legalise(graph)))
+    on_cpu = platform == "cpu"
+    passes = [erase_annotations, *_TIDYING, *_WITH_COMPOSITES, *_WITH_COMPOSITES_ON_CPU * on_cpu]
+    passes += [expand_composites, simplify, *_EXPANDED, *_EXPANDED_ON_CPU * on_cpu]
+    return _applied(prune(graph), [*passes, hoist_invariants, simplify])

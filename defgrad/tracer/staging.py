@@ -74,15 +74,20 @@ def types_of(arrays: Sequence[Array]) -> list[Type]:
 
 
 def interpret(
-    graph: Graph, args: Sequence[Any], apply: Callable[[Expr, list[Any]], Sequence[Any]]
+    graph: Graph,
+    args: Sequence[Any],
+    apply: Callable[[Expr, list[Any]], Sequence[Any]],
+    values: dict[Expr, Any] | None = None,
 ) -> list[Any]:
     """Run `graph`, with `apply(node, operands)` giving the results of each node.
 
-    New nodes are attributed to the line of the node that they come from.
+    New nodes are attributed to the line of the node that they come from. A caller that wants to see
+    each node's value passes the dict `values`.
     """
     scope = active_scope()
     source = scope.source
-    values = dict(zip(graph.params, args, strict=True))
+    values = {} if values is None else values
+    values.update(zip(graph.params, args, strict=True))
     try:
         for node in graph.nodes:
             if node.op is prim.get:

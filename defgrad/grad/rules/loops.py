@@ -21,7 +21,10 @@ from defgrad.tracer.array import Array
 from defgrad.tracer.staging import types_of
 
 MASKS[prim.scan] = Masks.NEEDS
-_LANEWISE = (prim.const, prim.broadcast, prim.reshape, prim.dynamic_slice)
+_LANEWISE = (
+    *(prim.const, prim.broadcast, prim.reshape, prim.transpose, prim.reverse, prim.concatenate),
+    *(prim.slice, prim.dynamic_slice, prim.reduce_sum),
+)
 
 
 def _carries_masks(body: Graph) -> bool:

@@ -1,0 +1,66 @@
+"""Slices with known positions, and slices that are put back together."""
+
+from __future__ import annotations
+
+from defgrad.ir import Expr, Shape, prim
+from defgrad.ops import basic
+from defgrad.passes.driver import Rewrite, Site, node_of
+from defgrad.tracer.array import Array
+from defgrad.tracer.bind import constant_value, wrap
+
+merge_slices = Rewrite()
+
+_Bounds = tuple[tuple[int, int, int], ...]
+
+
+@merge_slices.on(prim.dynamic_slice)
+def _known_starts(
+    site: Site, x: Array, *starts: Array, axes: tuple[int, ...], sizes: Shape
+) -> Array | None:
+    bounds = [(0, size, 1) for size in x.shape]
+    for start, axis, size in zip(starts, axes, sizes, strict=True):
+        if (known := constant_value(start)) is None:
+            return None
+        first = min(max(known, 0), x.shape[axis] - size)
+        bounds[axis] = (first, first + size, 1)
+    return basic.sliced(x, bounds)
+
+
+def _as_slice(node: Expr) -> tuple[Expr, _Bounds] | None:
+    inner = node
+    while inner.op is prim.reshape:
+        inner = inner.inputs[0]
+    if inner.op is not prim.slice or inner.type != node.type:
+        return None
+    return inner.inputs[0], inner.attrs["bounds"]
+
+
+def _joined(
+    a: tuple[Expr, _Bounds] | None, b: tuple[Expr, _Bounds] | None, axis: int
+) -> tuple[Expr, _Bounds] | None:
+    if a is None or b is None or a[0] is not b[0]:
+        return None
+    (start, stop, step), (next_start, next_stop, next_step) = a[1][axis], b[1][axis]
+    before, after = a[1][:axis], a[1][axis + 1 :]
+    if (stop, step, next_step) != (next_start, 1, 1) or (before, after) != (
+        b[1][:axis],
+        b[1][axis + 1 :],
+    ):
+        return None
+    return a[0], (*before, (start, next_stop, 1), *after)
+
+
+@merge_slices.on(prim.concatenate)
+def rejoined(site: Site | None, *parts: Array, axis: int) -> Array:
+    """The concatenation of `parts`, with neighbouring slices of one array taken as one."""
+    runs: list[tuple[Array | None, tuple[Expr, _Bounds] | None]] = []
+    for part in parts:
+        piece = _as_slice(node_of(part))
+        if runs and (longer := _joined(runs[-1][1], piece, axis)):
+            runs[-1] = (None, longer)
+        else:
+            runs.append((part, piece))
+    return basic.concatenate(
+        [basic.sliced(wrap(piece[0]), piece[1]) if x is None and piece else x for x, piece in runs],
+        axis,
+    )  # type: ignore[misc]
