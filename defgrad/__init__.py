@@ -4,7 +4,7 @@
 an Array API namespace, with `linalg`, `fft`, `special`, `random` and `nn`.
 """
 
-from defgrad import linalg, nn, random, special, tree
+from defgrad import fft, linalg, nn, random, special, tree
 from defgrad.compiler.checking import check_grads
 from defgrad.compiler.checkpointing import checkpoint, checkpoint_sequential
 from defgrad.compiler.derivatives import grad, jvp, value_and_grad, vjp

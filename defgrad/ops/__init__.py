@@ -6,6 +6,7 @@ function reachable as `np.<name>`.
 """
 
 from defgrad.ops import (
+    fft,
     in_place,
     indexing,
     inspection,

@@ -1,5 +1,6 @@
 """Every name at the top of the array namespace: what each family lists in its `__all__`."""
 
+from defgrad.ops.contraction import *
 from defgrad.ops.convolution import *
 from defgrad.ops.creation import *
 from defgrad.ops.cumulative import *

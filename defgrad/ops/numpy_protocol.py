@@ -41,7 +41,7 @@ def counterpart(function: Any) -> Callable[..., Any] | None:
     if function in NUMPY_FORMS:
         return NUMPY_FORMS[function]
     name = getattr(function, "__name__", "")
-    for theirs, ours in ((np, ops), (np.linalg, ops.linalg), (np.fft, getattr(ops, "fft", None))):
+    for theirs, ours in ((np, ops), (np.linalg, ops.linalg), (np.fft, ops.fft)):
         if vars(theirs).get(name) is function:
             found = getattr(ours, name, None)
             return found if callable(found) else None

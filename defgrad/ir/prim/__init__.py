@@ -8,8 +8,10 @@ from defgrad.ir.prim.conv import *
 from defgrad.ir.prim.dot import *
 from defgrad.ir.prim.effects import *
 from defgrad.ir.prim.elementwise import *
+from defgrad.ir.prim.fft import *
 from defgrad.ir.prim.foreign import *
 from defgrad.ir.prim.indexing import *
+from defgrad.ir.prim.linalg import *
 from defgrad.ir.prim.random import *
 from defgrad.ir.prim.reduction import *
 from defgrad.ir.prim.shape import *

@@ -1,0 +1,3 @@
+"""Discrete Fourier transforms."""
+
+from defgrad.ops.fft import *

@@ -1,0 +1,114 @@
+"""Derivatives of the triangular factorisations."""
+
+from __future__ import annotations
+
+from defgrad.grad.registry import Call, jvp, vjp
+from defgrad.grad.rules.linalg import added
+from defgrad.ir import prim
+from defgrad.ops import basic
+from defgrad.ops.linalg import matrices
+from defgrad.ops.linalg.factors import unpacked
+from defgrad.ops.linalg.matrices import adjoint, columns, rows, triangle
+from defgrad.ops.linalg.solving import substitute, substitute_right
+from defgrad.tracer.array import Array
+
+_Maybe = list[Array | None]
+
+
+def _lower_half(x: Array) -> Array:
+    """The lower triangle, with half of the diagonal."""
+    return basic.select(matrices.offsets(x.shape) == 0, 0.5 * x, triangle(x, lower=True))
+
+
+@jvp(prim.cholesky)
+def _cholesky_jvp(tangents: list[Array], call: Call) -> Array:
+    factor = call.out
+    left = substitute(factor, tangents[0], lower=True)
+    return factor @ _lower_half(substitute_right(left, factor, lower=True, adjoint=True))
+
+
+@vjp(prim.cholesky)
+def _cholesky_vjp(g: Array, call: Call) -> list[Array]:
+    factor = call.out
+    middle = _lower_half(adjoint(factor) @ triangle(g, lower=True))
+    left = substitute(factor, middle, lower=True, adjoint=True)
+    return [substitute_right(left, factor, lower=True)]
+
+
+def _blocks(x: Array) -> tuple[Array, Array]:
+    """The leading square of a matrix, and what lies below it or beside it."""
+    m, n = x.shape[-2:]
+    return (rows(x, 0, n), rows(x, n, m)) if m > n else (columns(x, 0, m), columns(x, m, n))
+
+
+@jvp(prim.lu)
+def _lu_jvp(tangents: list[Array], call: Call) -> list[Array]:
+    packed, order, _ = call.outs
+    m, n = packed.shape[-2:]
+    square, rest = _blocks(packed)
+    lower, upper = unpacked(square)
+    d_square, d_rest = _blocks(matrices.permuted(tangents[0], order))
+    f = substitute_right(substitute(square, d_square, lower=True, unit=True), square, lower=False)
+    d_lower = lower @ triangle(f, lower=True, strict=True)
+    d_upper = triangle(f, lower=False) @ upper
+    if m == n:
+        return [d_lower + d_upper]
+    if m > n:
+        d_rest = substitute_right(d_rest - rest @ d_upper, square, lower=False)
+    else:
+        d_rest = substitute(square, d_rest - d_lower @ rest, lower=True, unit=True)
+    return [basic.concatenate([d_lower + d_upper, d_rest], packed.ndim - 1 - (m > n))]
+
+
+@vjp(prim.lu)
+def _lu_vjp(g: list[Array], call: Call) -> list[Array]:
+    packed, order, _ = call.outs
+    m, n = packed.shape[-2:]
+    square, rest = _blocks(packed)
+    lower, upper = unpacked(square)
+    of_lower, of_rest = _blocks(g[0])
+    of_upper = of_lower
+    if m > n:
+        of_rest = substitute_right(of_rest, square, lower=False, adjoint=True)
+        of_upper = of_upper - adjoint(rest) @ of_rest
+    elif m < n:
+        of_rest = substitute(square, of_rest, lower=True, unit=True, adjoint=True)
+        of_lower = of_lower - of_rest @ adjoint(rest)
+    below = matrices.offsets(square.shape) < 0
+    f = basic.select(below, adjoint(lower) @ of_lower, of_upper @ adjoint(upper))
+    f = substitute(square, f, lower=True, unit=True, adjoint=True)
+    of_a = substitute_right(f, square, lower=False, adjoint=True)
+    if m != n:
+        of_a = basic.concatenate([of_a, of_rest], packed.ndim - 1 - (m > n))
+    return [matrices.unpermuted(of_a, order)]
+
+
+@jvp(prim.qr)
+def _qr_jvp(tangents: list[Array], call: Call, *, full: bool) -> list[Array]:
+    (a,), (da,), (q, r, _) = call.inputs, tangents, call.outs
+    k, n = r.shape[-2:]
+    square = columns(r, 0, k)
+    scaled = substitute_right(columns(da, 0, k), square, lower=False)
+    c = adjoint(q) @ scaled
+    stretch = adjoint(_lower_half(c + adjoint(c)))
+    dq, dr = scaled - q @ stretch, stretch @ square
+    if k < n:
+        beside = adjoint(dq) @ columns(a, k, n) + adjoint(q) @ columns(da, k, n)
+        dr = basic.concatenate([dr, beside], r.ndim - 1)
+    return [dq, dr]
+
+
+@vjp(prim.qr)
+def _qr_vjp(g: _Maybe, call: Call, *, full: bool) -> list[Array]:
+    (a,), (of_q, of_r, _), (q, r, _) = call.inputs, g, call.outs
+    k, n = r.shape[-2:]
+    square = columns(r, 0, k)
+    of_r = basic.zeros_like(r) if of_r is None else triangle(of_r, lower=False)
+    if k < n:
+        of_q = added(of_q, columns(a, k, n) @ adjoint(columns(of_r, k, n)))
+    of_stretch = columns(of_r, 0, k) @ adjoint(square)
+    if of_q is not None:
+        of_stretch = of_stretch - adjoint(q) @ of_q
+    of_scaled = added(of_q, q @ matrices.mirrored(of_stretch, lower=False))
+    of_a = substitute_right(of_scaled, square, lower=False, adjoint=True)
+    return [basic.concatenate([of_a, q @ columns(of_r, k, n)], a.ndim - 1) if k < n else of_a]
