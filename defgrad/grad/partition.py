@@ -16,6 +16,7 @@ from defgrad.ir import Builder, Expr, Graph, prim
 from defgrad.ir.expr import map_graphs
 from defgrad.ir.patterns import result_of
 from defgrad.ir.prune import prune, without_effects
+from defgrad.ir.types import is_integer
 from defgrad.ir.verify import verified
 
 _REARRANGING = frozenset(
@@ -101,6 +102,14 @@ def partition(
             invariant.add(node)
     early = [node for node in params + graph.nodes if node not in late]
     free = invariant | {param for i, param in enumerate(params) if i not in transient}
+    for node in early:
+        # Arithmetic on indices is not worth a buffer.
+        if (
+            node.op.elementwise
+            and free.issuperset(node.inputs)
+            and is_integer(node.inputs[-1].type.dtype)
+        ):
+            free.add(node)
     residuals = _cheapest_cut(needed, early, free, stores or is_costly, stores is None)
 
     builder = Builder()

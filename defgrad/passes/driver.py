@@ -37,10 +37,6 @@ class Site:
         """Whether a node of the old graph has been visited."""
         return node in self.values
 
-    def rebind(self, node: Expr, value: Array) -> None:
-        """Give the later readers of an earlier node another, equal, value."""
-        self.values[node] = value
-
     @functools.cached_property
     def parents(self) -> dict[Expr, list[Expr]]:
         return self.graph.parents()

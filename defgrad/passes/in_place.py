@@ -1,23 +1,25 @@
 """In a loop, finish reading an array before writing a window of it, so that XLA writes in place.
 
-XLA moves a read into whatever uses it. If that comes after the write, it copies the whole array
-first, in every trip. A barrier over the array and all that was read from it forbids that.
+XLA moves a read into whatever uses it. If that may run after the write, it copies the whole array
+first, in every trip. So the reads go behind a fence, and so does a zero that is added to the position of
+the write.
 """
 
 from __future__ import annotations
 
 from typing import Any
 
-from defgrad.ir import Graph, prim
+from defgrad.ir import Expr, Graph, prim
+from defgrad.ops import basic
 from defgrad.passes.driver import Rewrite, Site
 from defgrad.tracer import staging
 from defgrad.tracer.array import Array
-from defgrad.tracer.bind import bind_all
+from defgrad.tracer.bind import bind, bind_all
 
 _READS = (prim.dynamic_slice, prim.gather, prim.slice)
 _WRITES = (prim.dynamic_update_slice, prim.scatter)
-#: A copy of fewer bytes costs less than the kernels that a barrier keeps apart.
-_WORTH_AVOIDING = 4096
+#: A copy of fewer bytes costs less than a fence.
+_WORTH_AVOIDING = 8192
 
 order_reads_first = Rewrite()
 _in_body = Rewrite()
@@ -28,25 +30,47 @@ def _loop(site: Site, *operands: Array, body: Graph, **attrs: Any) -> list[Array
     return bind_all(site.node.op, operands, {**attrs, "body": _in_body(body)})
 
 
+def _only_updates(site: Site, read: Expr, write: Expr) -> bool:
+    """Whether `read` is the `x[i]` of `x[i] += y`, which XLA does in place as it is."""
+    update = write.inputs[1]
+    same_window = read.op is prim.dynamic_slice and read.inputs[1:] == write.inputs[2:]
+    direct = update.op.elementwise and read in update.inputs
+    return same_window and direct and site.has_one_use(read) and site.has_one_use(update)
+
+
 @_in_body.on(*_READS, *_WRITES)
 def _access(site: Site, x: Array, *others: Array, **attrs: Any) -> list[Array] | None:
     node, base = site.node, site.node.inputs[0]
+    if x.nbytes < _WORTH_AVOIDING:
+        return None
     accesses = [n for n in site.parents[base] if n.inputs[0] is base]
-    if (
-        node in site.notes
-        or x.nbytes < _WORTH_AVOIDING
-        or not any(n.op in _WRITES for n in accesses)
-    ):
-        return site.notes.get(node)
+    write = next((n for n in accesses if n.op in _WRITES), None)
     reads = [
         n
-        for n in accesses
-        if n.op in _READS and n not in site.notes and all(map(site.has, n.inputs))
+        for n in (accesses if write and not site.has(write) else ())
+        if n.op in _READS
+        and n not in site.notes
+        and all(map(site.has, n.inputs))
+        and not site.has(n)
     ]
-    if not reads:
-        return None
-    parts = [staging.reapply(read, list(map(site.new, read.inputs)))[0] for read in reads]
-    whole, *parts = bind_all(prim.barrier, [x, *parts], {})
-    site.notes.update({read: [part] for read, part in zip(reads, parts, strict=True)})
-    site.rebind(base, whole)
-    return site.notes.get(node) or staging.reapply(node, [whole, *others])
+    if write and (reads := [n for n in reads if not _only_updates(site, n, write)]):
+
+        def fenced() -> list[Array]:
+            parts = [staging.reapply(read, list(map(site.new, read.inputs)))[0] for read in reads]
+            return [*parts, site.notes.get(base, basic.operand(0))]
+
+        *parts, site.notes[base] = staging.checkpoint(fenced, "all", fenced=True)
+        site.notes.update(zip(reads, parts, strict=True))
+    if node.op in _WRITES and base in site.notes:
+        update, first, *rest = others
+        return [
+            bind(
+                node.op,
+                x,
+                update,
+                first + basic.cast(site.notes[base], first.dtype),
+                *rest,
+                **attrs,
+            )
+        ]
+    return [site.notes[node]] if node in site.notes else None

@@ -9,9 +9,10 @@ from defgrad.ir.prune import prune
 from defgrad.passes.bounds import decide_comparisons
 from defgrad.passes.erase import erase_annotations
 from defgrad.passes.expand import expand_composites
+from defgrad.passes.fences import fence_roundings
 from defgrad.passes.hoist import hoist_invariants
 from defgrad.passes.in_place import order_reads_first
-from defgrad.passes.loop_matrices import transpose_loop_matrices
+from defgrad.passes.loop_matrices import lay_out_loop_matrices
 from defgrad.passes.propagate import propagate
 from defgrad.passes.roll import Marks, roll_loops
 from defgrad.passes.row_products import hoist_row_products
@@ -41,8 +42,10 @@ _EXPANDED: list[_Pass] = [
     sink_products,
 ]
 _EXPANDED_ON_CPU: list[_Pass] = [
-    transpose_loop_matrices,
+    lay_out_loop_matrices,
+    merge_slices,
     order_reads_first,
+    fence_roundings,
 ]
 
 

@@ -1,12 +1,14 @@
-"""Slices with known positions, and slices that are put back together."""
+"""Slices with known positions, of what was just written, or that are put back together."""
 
 from __future__ import annotations
+
+from collections.abc import Sequence
 
 from defgrad.ir import Expr, Shape, prim
 from defgrad.ops import basic
 from defgrad.passes.driver import Rewrite, Site, node_of
 from defgrad.tracer.array import Array
-from defgrad.tracer.bind import constant_value, wrap
+from defgrad.tracer.bind import bind, constant_value, wrap
 
 merge_slices = Rewrite()
 
@@ -24,6 +26,32 @@ def _known_starts(
         first = min(max(known, 0), x.shape[axis] - size)
         bounds[axis] = (first, first + size, 1)
     return basic.sliced(x, bounds)
+
+
+def _is_window(write: Expr, starts: Sequence[Array], axes: tuple[int, ...], sizes: Shape) -> bool:
+    """Whether `write` puts an update at just that window."""
+    if write.op is not prim.dynamic_update_slice or write.attrs["axes"] != axes:
+        return False
+    own = tuple(write.inputs[1].type.shape[axis] for axis in axes)
+    return own == sizes and write.inputs[2:] == tuple(map(node_of, starts))
+
+
+@merge_slices.on(prim.dynamic_slice)
+def _read_after_write(
+    site: Site, x: Array, *starts: Array, axes: tuple[int, ...], sizes: Shape
+) -> Array | None:
+    write = node_of(x)
+    return wrap(write.inputs[1]) if _is_window(write, starts, axes, sizes) else None
+
+
+@merge_slices.on(prim.dynamic_update_slice)
+def _write_after_write(
+    site: Site, x: Array, update: Array, *starts: Array, axes: tuple[int, ...]
+) -> Array | None:
+    write = node_of(x)
+    if not _is_window(write, starts, axes, tuple(update.shape[axis] for axis in axes)):
+        return None
+    return bind(prim.dynamic_update_slice, wrap(write.inputs[0]), update, *starts, axes=axes)
 
 
 def _as_slice(node: Expr) -> tuple[Expr, _Bounds] | None:

@@ -10,7 +10,7 @@ import numpy as np
 from defgrad.ir import Builder, Expr, Graph, Literal, Primitive, Type, prim
 from defgrad.ir.builder import infer
 from defgrad.ir.expr import graphs_in
-from defgrad.ir.types import is_inexact
+from defgrad.ir.types import INT64, is_inexact
 from defgrad.lowering import eager, host
 from defgrad.lowering.status import may_fail
 from defgrad.source import Source, user_source
@@ -39,6 +39,10 @@ def _capture(scope: Scope, key: object, x: Array) -> Expr:
     return node
 
 
+def _counts_from_zero(x: Any) -> bool:
+    return len(x) > 2 and x[-1] == len(x) - 1 and np.array_equal(x, np.arange(len(x)))
+
+
 def _lift_buffer(scope: Scope, buffer: Any, type: Type) -> Expr:
     """Scalars become constants. The user's arrays become parameters, so that XLA never compiles
     their contents into a program."""
@@ -48,6 +52,8 @@ def _lift_buffer(scope: Scope, buffer: Any, type: Type) -> Expr:
             inner = _lift_buffer(scope, core, Type(core.shape, type.dtype))
             attrs = {"shape": type.shape, "axes": axes}
             return scope.emit(prim.broadcast, (inner,), attrs, scope.source)
+        if type.ndim == 1 and type.dtype == INT64 and _counts_from_zero(buffer):
+            return scope.emit(prim.iota, (), {"length": type.size, "dtype": INT64})
     on_host = isinstance(buffer, np.ndarray)
     if scope.rewriting or (on_host and not type.shape):
         literal = Literal(np.asarray(buffer))

@@ -8,7 +8,7 @@ from defgrad.grad.registry import LINEAR, Call, jvp, linear, routes, vjp
 from defgrad.ir import Shape, prim
 from defgrad.ops import basic
 from defgrad.tracer.array import Array
-from defgrad.tracer.bind import bind
+from defgrad.tracer.bind import bind, constant_value
 
 
 @vjp(prim.dynamic_slice)
@@ -21,9 +21,12 @@ def _dynamic_slice(g: Array, call: Call, *, axes: tuple[int, ...], sizes: Shape)
 def _dynamic_update_slice(g: Array, call: Call, *, axes: tuple[int, ...]) -> list[Array]:
     _, update, *starts = call.inputs
     sizes = tuple(update.shape[axis] for axis in axes)
+    fill = constant_value(g)
     return [
         bind(prim.dynamic_update_slice, g, basic.zeros_like(update), *starts, axes=axes),
-        bind(prim.dynamic_slice, g, *starts, axes=axes, sizes=sizes),
+        bind(prim.dynamic_slice, g, *starts, axes=axes, sizes=sizes)
+        if fill is None
+        else basic.full(update._type, fill),
     ]
 
 

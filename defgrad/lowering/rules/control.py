@@ -81,12 +81,19 @@ def _scan(
 
 @lowers(prim.checkpoint, context=True)
 def _checkpoint(context: Context, *operands: Value, body: Graph, policy: str, fenced: bool) -> Any:
-    floats = [x for x in operands if x.size and x.dtype.kind in "fV"]
+    floats = [
+        lax.real(x) if x.dtype.kind == "c" else x
+        for x in operands
+        if x.size and x.dtype.kind in "fVc"
+    ]
+    floats = floats or [x for x in operands if x.size]
     if not fenced or not floats:
         return context.run(body, operands)
     # XLA removes barriers before its last search for common subexpressions, but it never looks
     # into a branch. The test is always true, and reads the last operand, which is a cotangent.
     probe = lax.reshape(lax.slice(floats[-1], [0] * floats[-1].ndim, [1] * floats[-1].ndim), ())
+    if probe.dtype.kind in "biu":
+        probe = lax.sqrt(lax.convert_element_type(probe, np.float32))
     always = lax.bitwise_or(lax.eq(probe, probe), lax.ne(probe, probe))
 
     def never(args: Sequence[Value], status: Status | None) -> _State:

@@ -1,0 +1,57 @@
+"""Make sure that a value behind a barrier is computed once, where rounding could tell twice apart.
+
+The gradient of `max` compares its input with the maximum. On a CPU, some versions of XLA drop
+barriers before they fuse, and may then compute `a * b + c` in two kernels, rounded differently.
+"""
+
+from __future__ import annotations
+
+from defgrad.ir import Expr, prim
+from defgrad.ir.types import is_inexact
+from defgrad.passes.driver import Rewrite, Site, node_of
+from defgrad.tracer import staging
+from defgrad.tracer.array import Array
+from defgrad.tracer.bind import wrap
+
+fence_roundings = Rewrite()
+
+_MOVES = (prim.broadcast, prim.reshape, prim.transpose, prim.const)
+_EXACT = (*_MOVES, prim.neg, prim.abs, prim.maximum, prim.minimum, prim.select, prim.add, prim.sub)
+_DEEPEST = 8
+
+
+def _cone(root: Expr) -> tuple[set[Expr], list[Expr]]:
+    """The nearest nodes that XLA may fuse into a reader of `root`, and the operands of those."""
+    inside: set[Expr] = set()
+    level, edge = [root], []
+    for depth in range(_DEEPEST + 1):
+        fused = [n for n in level if depth < _DEEPEST and (n.op.elementwise or n.op in _MOVES)]
+        edge += [n for n in level if n not in fused]
+        inside.update(fused)
+        level = list(dict.fromkeys(x for n in fused for x in n.inputs if x not in inside))
+    return inside, list(dict.fromkeys(edge))
+
+
+@fence_roundings.on(prim.barrier)
+def _fenced(site: Site, *operands: Array) -> list[Array] | None:
+    if not any(
+        reader.op in (prim.reduce_max, prim.reduce_min)
+        for x in site.parents[site.node]
+        for reader in site.parents[x]
+    ):
+        return None
+    root = node_of(operands[0])
+    inside, edge = _cone(root)
+    if all(n.op in _EXACT or not is_inexact(n.type.dtype) for n in inside) and not any(
+        n.op.elementwise for n in edge
+    ):
+        return None
+
+    def again() -> list[Array]:
+        values = dict(zip(edge, given, strict=True))
+        for node in sorted(inside - values.keys(), key=lambda node: node.serial):
+            (values[node],) = staging.reapply(node, [values[x] for x in node.inputs])
+        return [values[root]]
+
+    given = list(map(wrap, edge))
+    return [*staging.checkpoint(again, "all", fenced=True), *operands[1:]]
