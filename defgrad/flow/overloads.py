@@ -167,7 +167,8 @@ def _math(name: str) -> _Function:
             raise TraceError(f"`math.{name}` cannot take a traced value. Use `dg` functions.")
         whole = name in ("fsum", "dist")
         operands = [basic.operand(x, FLOAT64) if whole else _number(x, FLOAT64) for x in args]
-        return function(*(x._detached(weak=False) for x in operands))._detached(weak=True)  # type: ignore[no-any-return]
+        results = function(*(x._detached(weak=False) for x in operands))
+        return tree.map(lambda x: x._detached(weak=True), results)  # type: ignore[no-any-return]
 
     return call
 

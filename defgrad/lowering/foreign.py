@@ -25,3 +25,9 @@ def from_dlpack(x: Any) -> Any:
     except (BufferError, RuntimeError, TypeError):
         with calling_jax():
             return jax.dlpack.from_dlpack(x, copy=True)
+
+
+def without_key_type(x: Any) -> Any:
+    """A JAX array, with typed Threefry keys as the `uint32` pairs that `dg.random` takes."""
+    is_key = not isinstance(x.dtype, np.dtype) and str(x.dtype) == "key<fry>"
+    return jax.random.key_data(x) if is_key else x

@@ -8,23 +8,24 @@ from typing import Protocol
 from defgrad.config import options
 from defgrad.errors import ArgumentError, DTypeError
 from defgrad.ir import Primitive, prim
-from defgrad.ir.types import BOOL, as_dtype, is_complex, is_inexact
+from defgrad.ir.types import BOOL, FLOAT32, FLOAT64, as_dtype, is_complex, is_inexact
 from defgrad.ops import basic
 from defgrad.ops.define import op
 from defgrad.ops.effects import require
-from defgrad.ops.logic import isnan, where
+from defgrad.ops.logic import isfinite, isnan, where
 from defgrad.tracer import aliasing
 from defgrad.tracer.array import Array
 from defgrad.tracer.bind import bind, constant_value
 from defgrad.tracer.intake import ArrayLike
+from defgrad.tracer.promotion import promote_types
 
 __all__ = [
     "abs", "absolute", "acos", "acosh", "add", "arccos", "arccosh", "arcsin", "arcsinh", "arctan",
-    "arctanh", "asin", "asinh", "atan", "atanh", "ceil", "clip", "conj", "conjugate", "cos", "cosh",
-    "divide", "exp", "expm1", "floor", "floor_divide", "fmod", "imag", "log", "log1p", "maximum",
-    "minimum", "mod", "multiply", "negative", "positive", "pow", "power", "real", "remainder",
-    "round", "rsqrt", "sign", "sin", "sinh", "sqrt", "square", "subtract", "tan", "tanh",
-    "true_divide", "trunc",
+    "arctanh", "around", "asin", "asinh", "atan", "atanh", "cbrt", "ceil", "clip", "conj",
+    "conjugate", "cos", "cosh", "divide", "exp", "expm1", "fix", "floor", "floor_divide", "fmod",
+    "imag", "log", "log1p", "maximum", "minimum", "mod", "multiply", "negative", "positive", "pow",
+    "power", "real", "remainder", "round", "rsqrt", "sign", "sin", "sinh", "sqrt", "square",
+    "subtract", "tan", "tanh", "true_divide", "trunc",
 ]  # fmt: skip
 
 #: Larger constant exponents go to `pow`, whose rounding error does not grow with them.
@@ -48,6 +49,7 @@ def float_function(primitive: Primitive, doc: str) -> Unary:
 
 sqrt = float_function(prim.sqrt, "The square root.")
 rsqrt = float_function(prim.rsqrt, "`1 / sqrt(x)`.")
+cbrt = float_function(prim.cbrt, "The real cube root.")
 exp = float_function(prim.exp, "The exponential.")
 expm1 = float_function(prim.expm1, "`exp(x) - 1`, accurate for small `x`.")
 log = float_function(prim.log, "The natural logarithm.")
@@ -66,7 +68,7 @@ acosh = float_function(prim.acosh, "The inverse hyperbolic cosine.")
 atanh = float_function(prim.atanh, "The inverse hyperbolic tangent.")
 
 
-def _numbers(*xs: ArrayLike) -> list[Array]:
+def numbers(*xs: ArrayLike) -> list[Array]:
     """The operands aligned, with bools as int8, which is what NumPy computes them in."""
     operands = basic.aligned(*xs)
     return [basic.cast(x, as_dtype("int8")) if x.dtype == BOOL else x for x in operands]
@@ -115,7 +117,7 @@ def positive(x: ArrayLike, /) -> Array:
 @op
 def fmod(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """The remainder that has the sign of `x1`."""
-    x1, x2 = _numbers(x1, x2)
+    x1, x2 = numbers(x1, x2)
     result = bind(prim.rem, x1, x2)
     return result if is_inexact(x1.dtype) else basic.keep(x2 != 0, result)
 
@@ -128,7 +130,9 @@ def _overshoots(truncated: Array, divisor: Array) -> Array:
 @op
 def remainder(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`x1 % x2`, which has the sign of `x2`."""
-    x1, x2 = _numbers(x1, x2)
+    x1, x2 = numbers(x1, x2)
+    if is_inexact(x1.dtype):
+        return bind(prim.remainder, x1, x2)
     truncated = fmod(x1, x2)
     return where(_overshoots(truncated, x2), truncated + x2, truncated)
 
@@ -136,13 +140,11 @@ def remainder(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 @op
 def floor_divide(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`x1 // x2`."""
-    x1, x2 = _numbers(x1, x2)
-    truncated = fmod(x1, x2)
-    if not is_inexact(x1.dtype):
-        quotient = bind(prim.div, x1, x2) - basic.cast(_overshoots(truncated, x2), x1.dtype)
-        return basic.keep(x2 != 0, quotient)
-    quotient = round((x1 - truncated) / x2) - basic.cast(_overshoots(truncated, x2), x1.dtype)
-    return where(isnan(quotient) | (quotient == 0), trunc(x1 / x2), quotient)
+    x1, x2 = numbers(x1, x2)
+    if is_inexact(x1.dtype):
+        return bind(prim.floor_divide, x1, x2)
+    quotient = bind(prim.div, x1, x2) - basic.cast(_overshoots(fmod(x1, x2), x2), x1.dtype)
+    return basic.keep(x2 != 0, quotient)
 
 
 def _integer_power(base: Array, exponent: Array) -> Array:
@@ -160,7 +162,7 @@ def _integer_power(base: Array, exponent: Array) -> Array:
 @op
 def pow(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`x1 ** x2`."""
-    x1, x2 = _numbers(x1, x2)
+    x1, x2 = numbers(x1, x2)
     exponent = constant_value(x2)
     inexact = is_inexact(x1.dtype)
     if isinstance(exponent, complex) and not exponent.imag:
@@ -188,7 +190,10 @@ def abs(x: ArrayLike, /) -> Array:
 def sign(x: ArrayLike, /) -> Array:
     """-1, 0 or 1; for a complex number, `x / abs(x)`."""
     x = basic.operand(x)
-    return where(x == 0, 0, x / abs(x)) if is_complex(x.dtype) else bind(prim.sign, x)
+    if not is_complex(x.dtype):
+        return bind(prim.sign, x)
+    parts = bind(prim.real, x), bind(prim.imag, x)
+    return bind(prim.make_complex, bind(prim.direction, *parts), bind(prim.direction, *parts[::-1]))
 
 
 @op
@@ -250,9 +255,12 @@ def round(x: ArrayLike, /, decimals: int = 0) -> Array:
         return bind(prim.make_complex, round(x.real, decimals), round(x.imag, decimals))
     if decimals == 0 or (decimals > 0 and not is_inexact(x.dtype)):
         return _rounded(prim.round, x)
-    scale = 10.0 ** builtins.abs(int(decimals))
-    result = round(x * scale) / scale if decimals > 0 else round(x / scale) * scale
-    return basic.cast(result, x.dtype)
+    wide = basic.cast(x, promote_types(x.dtype, FLOAT32) if is_inexact(x.dtype) else FLOAT64)
+    power = 10.0 ** builtins.min(builtins.abs(int(decimals)), 38 if wide.dtype == FLOAT32 else 308)
+    # XLA would multiply by a constant divisor's reciprocal, and make 0.3 of 3 / 10 a little larger.
+    scale = where(isnan(wide), wide, power)
+    result = round(wide * scale) / scale if decimals > 0 else round(wide / scale) * scale
+    return basic.cast(where(isfinite(result), result, basic.stop_grad(wide)), x.dtype)
 
 
 def real(x: ArrayLike, /) -> Array:
@@ -286,7 +294,9 @@ def conj(x: ArrayLike, /) -> Array:
 absolute = abs
 arcsin, arccos, arctan = asin, acos, atan
 arcsinh, arccosh, arctanh = asinh, acosh, atanh
+around = round
 conjugate = conj
+fix = trunc
 mod = remainder
 power = pow
 true_divide = divide

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import numpy as np
+import math
 
 from defgrad.ir import Primitive, prim
-from defgrad.ir.types import BOOL, INT64, is_complex, is_inexact, is_integer
+from defgrad.ir.prim.declare import require_kind
+from defgrad.ir.types import BOOL, INT64, as_dtype, is_complex, is_inexact, is_integer
 from defgrad.ops import basic
 from defgrad.ops.define import op
 from defgrad.tracer.array import Array
@@ -15,25 +16,46 @@ from defgrad.tracer.intake import ArrayLike
 __all__ = [
     "bitwise_and", "bitwise_invert", "bitwise_left_shift", "bitwise_not", "bitwise_or",
     "bitwise_right_shift", "bitwise_xor", "equal", "greater", "greater_equal", "invert", "isclose",
-    "isfinite", "isinf", "isnan", "left_shift", "less", "less_equal", "logical_and", "logical_not",
-    "logical_or", "logical_xor", "not_equal", "right_shift", "where",
+    "iscomplex", "isfinite", "isinf", "isnan", "isneginf", "isposinf", "isreal", "left_shift",
+    "less", "less_equal", "logical_and", "logical_not", "logical_or", "logical_xor", "not_equal",
+    "right_shift", "where",
 ]  # fmt: skip
+
+_UINT64 = as_dtype("uint64")
 
 
 def truth(x: ArrayLike) -> Array:
     return basic.cast(basic.weak_operand(x), BOOL)
 
 
+def _is_python_int(x: ArrayLike) -> bool:
+    return type(x) is int or (isinstance(x, Array) and x._weak and is_integer(x.dtype))
+
+
 def _compare(primitive: Primitive, x1: ArrayLike, x2: ArrayLike) -> Array:
+    """Integers compare by value, even if no one dtype holds both."""
+    dtypes = [basic.common_dtype(x) for x in (x1, x2)]
+    if not all(map(is_integer, dtypes)):
+        return basic.pointwise(primitive, x1, x2)
     dtype = basic.common_dtype(x1, x2)
-    if is_integer(dtype) and dtype.itemsize < 8:
-        # A Python int compares by its value, even if the array's dtype cannot hold it.
-        limits = np.iinfo(dtype)
-        for x in (x1, x2):
-            fits = type(x) is int and limits.min <= x <= limits.max
-            if not fits and (type(x) is int or getattr(x, "_weak", False)):
-                return basic.pointwise(primitive, *(basic.operand(x, INT64) for x in (x1, x2)))
-    return basic.pointwise(primitive, x1, x2)
+    if is_integer(dtype):
+        low, high = basic.extremes(dtype)
+        if all(
+            low <= x <= high if type(x) is int else not _is_python_int(x) or dtype == INT64
+            for x in (x1, x2)
+        ):
+            return basic.pointwise(primitive, x1, x2)
+    (rank1, bits1), (rank2, bits2) = map(_rank_and_bits, (x1, x2))
+    by_bits = basic.pointwise(primitive, bits1, bits2)
+    return where(rank1 == rank2, by_bits, basic.pointwise(primitive, rank1, rank2))
+
+
+def _rank_and_bits(x: ArrayLike) -> tuple[Array, Array]:
+    """The quotient and the remainder of an integer by `2**64`. The quotient stops at -2 and 1."""
+    if type(x) is int:
+        return basic.operand(max(-2, min(x >> 64, 1))), basic.operand(x % 2**64, _UINT64)
+    x = basic.operand(x)
+    return -basic.cast(x < 0, INT64), basic.cast(x, _UINT64)
 
 
 @op
@@ -158,6 +180,36 @@ def isinf(x: ArrayLike, /) -> Array:
     """Whether `x`, or either of its parts, is infinite."""
     x = basic.operand(x)
     return isinf(x.real) | isinf(x.imag) if is_complex(x.dtype) else ~(isfinite(x) | isnan(x))
+
+
+def _equals_infinity(name: str, x: ArrayLike, infinity: float) -> Array:
+    x = basic.operand(x)
+    require_kind(name, x.dtype, "biuf")
+    return x == infinity if is_inexact(x.dtype) else basic.zeros(x._type.with_dtype(BOOL))
+
+
+@op
+def isposinf(x: ArrayLike, /) -> Array:
+    """Whether `x` is positive infinity."""
+    return _equals_infinity("isposinf", x, math.inf)
+
+
+@op
+def isneginf(x: ArrayLike, /) -> Array:
+    """Whether `x` is negative infinity."""
+    return _equals_infinity("isneginf", x, -math.inf)
+
+
+@op
+def isreal(x: ArrayLike, /) -> Array:
+    """Whether the imaginary part is zero."""
+    return ~truth(basic.operand(x).imag)
+
+
+@op
+def iscomplex(x: ArrayLike, /) -> Array:
+    """Whether the imaginary part is not zero."""
+    return truth(basic.operand(x).imag)
 
 
 @op

@@ -13,7 +13,9 @@ from defgrad.passes.fences import fence_roundings
 from defgrad.passes.hoist import hoist_invariants
 from defgrad.passes.in_place import order_reads_first
 from defgrad.passes.loop_matrices import lay_out_loop_matrices
+from defgrad.passes.powers import expand_powers
 from defgrad.passes.propagate import propagate
+from defgrad.passes.recognise import recognise_functions
 from defgrad.passes.roll import Marks, roll_loops
 from defgrad.passes.row_products import hoist_row_products
 from defgrad.passes.simplify import simplify
@@ -28,6 +30,7 @@ _TIDYING: list[_Pass] = [propagate, decide_comparisons, simplify, merge_slices]
 
 #: Before a transform, since they lead to better derivatives. They leave annotations in place.
 _BEFORE_TRANSFORMS: list[_Pass] = [
+    recognise_functions,
     hoist_row_products,
 ]
 #: After the transforms, while composites are still whole.
@@ -44,6 +47,7 @@ _EXPANDED: list[_Pass] = [
 _EXPANDED_ON_CPU: list[_Pass] = [
     lay_out_loop_matrices,
     merge_slices,
+    expand_powers,
     order_reads_first,
     fence_roundings,
 ]

@@ -12,7 +12,7 @@ from defgrad.ir import DType, Type, prim
 from defgrad.ir.types import BOOL, COMPLEX128, FLOAT64, INT64, as_dtype
 from defgrad.lowering import host
 from defgrad.lowering.devices import adopted
-from defgrad.lowering.foreign import from_dlpack, is_jax_array, is_jax_tracer
+from defgrad.lowering.foreign import from_dlpack, is_jax_array, is_jax_tracer, without_key_type
 from defgrad.tracer.array import Array, concrete
 from defgrad.tracer.scope import state
 
@@ -102,6 +102,7 @@ def foreign_buffer(x: Any) -> Any:
             "and pass the tracer to it."
         )
     if is_jax_array(x):
+        x = without_key_type(x)
         as_dtype(x.dtype)
         return adopted(x)
     return from_dlpack(x.detach() if getattr(x, "requires_grad", False) else x)

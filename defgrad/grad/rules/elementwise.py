@@ -1,8 +1,7 @@
-"""Derivatives of elementwise primitives. `g` is a tangent or a cotangent."""
+"""Derivatives of arithmetic, selection and casts. `g` is a tangent or a cotangent."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 
 from defgrad.grad.masks import Masked, added
@@ -19,8 +18,7 @@ from defgrad.grad.registry import (
 )
 from defgrad.ir import Primitive, prim
 from defgrad.ir.types import is_complex
-from defgrad.ops import basic, cos, cosh, exp, log, rsqrt, sign, sin, sinh, trunc, where
-from defgrad.ops.special import expit
+from defgrad.ops import basic, round, sign, where
 from defgrad.tracer.array import Array
 from defgrad.tracer.bind import bind
 
@@ -33,54 +31,17 @@ partials(prim.sub, lambda g, x, y, out: g, lambda g, x, y, out: -g, masks=PASSES
 partials(prim.mul, lambda g, x, y, out: g * y, lambda g, x, y, out: g * x)
 # XLA would turn `-out / y` into `-x / y**2`, which overflows.
 partials(prim.div, lambda g, x, y, out: g / y, lambda g, x, y, out: -g * (out * (1 / y)))
-partials(prim.rem, lambda g, x, y, out: g, lambda g, x, y, out: -g * trunc(x / y))
+partials(prim.nextafter, lambda g, x, y, out: g, None, masks=PASSES)
+partials(prim.copysign, lambda g, x, y, out: g * (sign(x) * sign(out)), None)
+for _op in (prim.rem, prim.remainder):
+    # `x / y` may round up to a whole number that was not subtracted.
+    partials(_op, lambda g, x, y, out: g, lambda g, x, y, out: -g * round((x - out) / y))
 
 for _op in (prim.fresh, prim.neg, prim.add, prim.sub):
     LINEAR[_op] = lambda node: [range(len(node.inputs))]
 LINEAR[prim.mul] = lambda node: [[0], [1]]
 LINEAR[prim.div] = lambda node: [[0]]
 LINEAR[prim.select] = lambda node: [[1, 2]]
-
-partials(prim.sqrt, lambda g, x, out: g * (0.5 / out))
-partials(prim.exp, lambda g, x, out: g * out)
-partials(prim.log, lambda g, x, out: g / x)
-partials(prim.log1p, lambda g, x, out: g / (1 + x))
-partials(prim.sin, lambda g, x, out: g * cos(x))
-partials(prim.cos, lambda g, x, out: -g * sin(x))
-partials(prim.tan, lambda g, x, out: g * (1 + out**2))
-partials(prim.rsqrt, lambda g, x, out: g * (-0.5 * out**3))
-partials(prim.expm1, lambda g, x, out: g * exp(x))
-partials(prim.asin, lambda g, x, out: g * rsqrt((1 - x) * (1 + x)))
-partials(prim.acos, lambda g, x, out: -g * rsqrt((1 - x) * (1 + x)))
-partials(prim.atan, lambda g, x, out: g / (1 + x * x))
-partials(prim.sinh, lambda g, x, out: g * cosh(x))
-partials(prim.cosh, lambda g, x, out: g * sinh(x))
-partials(prim.asinh, lambda g, x, out: g / cosh(out))
-partials(prim.acosh, lambda g, x, out: g * (rsqrt(x - 1) * rsqrt(x + 1)))
-partials(prim.atanh, lambda g, x, out: g / ((1 - x) * (1 + x)))
-partials(prim.erf, lambda g, x, out: g * (2 / math.sqrt(math.pi) * exp(-(x**2))))
-partials(prim.erfc, lambda g, x, out: g * (-2 / math.sqrt(math.pi) * exp(-(x**2))))
-partials(prim.erfinv, lambda g, x, out: g * (math.sqrt(math.pi) / 2 * exp(out**2)))
-partials(prim.log_expit, lambda g, x, out: g * expit(-x))
-partials(
-    prim.logaddexp, lambda g, x, y, out: g * expit(x - y), lambda g, x, y, out: g * expit(y - x)
-)
-# `out * (1 - out)` and `1 - out**2` cancel to zero in the tails.
-partials(prim.expit, lambda g, x, out: g * (out * expit(-x)))
-partials(prim.tanh, lambda g, x, out: g * (4 * expit(2 * x) * expit(-2 * x)))
-
-
-def _integer_power(g: Array, x: Array, out: Array, *, exponent: int) -> Array:
-    return basic.zeros_like(g) if exponent == 0 else g * (exponent * x ** (exponent - 1))
-
-
-def _power_by_base(g: Array, x: Array, y: Array, out: Array) -> Array:
-    # Only 0**0 is special: elsewhere `y - 1` must stay, for the mixed second derivative.
-    return g * (y * x ** where((x == 0) & (y == 0), 1, y - 1))
-
-
-partials(prim.integer_pow, _integer_power)
-partials(prim.pow, _power_by_base, lambda g, x, y, out: g * (out * log(where(x == 0, 1, x))))
 
 partials(
     prim.select,

@@ -12,6 +12,9 @@ mul = pointwise("mul", "iufc")
 div = pointwise("div", "iufc")
 #: The remainder with the sign of the dividend, as in C.
 rem = pointwise("rem", "iuf")
+#: Python's `%` and `//`.
+remainder = pointwise("remainder", "f")
+floor_divide = pointwise("floor_divide", "f", constant=True)
 neg = pointwise("neg", "iufc")
 pow = pointwise("pow", "fc")
 #: `x ** exponent` for an integer attribute `exponent`.
@@ -23,6 +26,8 @@ clamp = pointwise("clamp", "iuf")
 
 abs = pointwise("abs", "ifc", real_dtype)
 sign = pointwise("sign", "iuf", constant=True)
+copysign = pointwise("copysign", "f")
+nextafter = pointwise("nextafter", "f")
 floor = pointwise("floor", "f", constant=True)
 ceil = pointwise("ceil", "f", constant=True)
 #: Halves go to the even neighbour.
@@ -30,6 +35,7 @@ round = pointwise("round", "f", constant=True)
 
 sqrt = pointwise("sqrt", "fc")
 rsqrt = pointwise("rsqrt", "fc")
+cbrt = pointwise("cbrt", "f")
 exp = pointwise("exp", "fc")
 expm1 = pointwise("expm1", "fc")
 log = pointwise("log", "fc")
@@ -47,7 +53,26 @@ asinh = pointwise("asinh", "fc")
 acosh = pointwise("acosh", "fc")
 atanh = pointwise("atanh", "fc")
 expit = pointwise("expit", "fc")
-logaddexp = pointwise("logaddexp", "f", composite=True)
+#: The logarithm to the attribute `base`, 2 or 10.
+log_base = pointwise("log_base", "f")
+#: In the base whose natural logarithm is the attribute `log_base`.
+logaddexp = pointwise("logaddexp", "f")
+atan2 = pointwise("atan2", "f")
+hypot = pointwise("hypot", "f")
+#: The derivative of `sinc` of the attribute `order`.
+sinc = pointwise("sinc", "fc")
+
+# Parts of derivatives. Spelled out, they or their own derivatives would cancel or overflow.
+#: `1 / cosh(x)**2`.
+tanh_slope = pointwise("tanh_slope", "fc")
+#: `1 / (1 + x**2)`.
+atan_slope = pointwise("atan_slope", "fc")
+#: `1 / sqrt(1 + x**2)`.
+asinh_slope = pointwise("asinh_slope", "fc")
+#: `(x - a) * (b - x)`, where the attribute `roots` is `(a, b)`.
+parabola = pointwise("parabola", "fc")
+#: `x / hypot(x, y)`, and zero at the origin.
+direction = pointwise("direction", "f")
 
 real = pointwise("real", "c", real_dtype)
 imag = pointwise("imag", "c", real_dtype)
@@ -67,6 +92,8 @@ bit_not = pointwise("not", "biu")
 shift_left = pointwise("shift_left", "iu")
 #: Arithmetic on signed integers, logical on unsigned ones.
 shift_right = pointwise("shift_right", "iu")
+count_leading_zeros = pointwise("count_leading_zeros", "iu", constant=True)
+bit_count = pointwise("bit_count", "iu", constant=True)
 
 
 @primitive(elementwise=True)

@@ -1,8 +1,8 @@
-"""The source of random bits."""
+"""Random bits, and the steps from them to draws that other primitives cannot take."""
 
 from __future__ import annotations
 
-from defgrad.ir.prim.declare import primitive, require_types
+from defgrad.ir.prim.declare import pointwise, primitive, require_types
 from defgrad.ir.types import Type, as_dtype
 
 
@@ -12,3 +12,9 @@ def threefry(*words: Type) -> tuple[Type, Type]:
     word = words[0].with_dtype(as_dtype("uint32"))
     require_types("threefry", words, [word] * 4)
     return word, word
+
+
+#: A faster `erfinv` that loses some digits in the tails. It only ever gets noise.
+rough_erfinv = pointwise("rough_erfinv", "f", constant=True)
+#: `gamma_draw(a, x)` is `x`, a draw from the gamma distribution, as a function of the shape `a`.
+gamma_draw = pointwise("gamma_draw", "f")

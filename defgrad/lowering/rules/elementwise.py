@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 from jax import lax
-from jax.extend.random import threefry2x32_p
+from jax.numpy import copysign, where
 
-from defgrad.ir import prim
+from defgrad.ir import Primitive, prim
 from defgrad.lowering.emit import RULES, Value, lowers
+from defgrad.lowering.numerics import is_complex
+from defgrad.lowering.rules.complex import BY_PARTS
+from defgrad.lowering.rules.formulas import hypot
 
 RULES.update(
     {
@@ -22,34 +25,14 @@ RULES.update(
         prim.maximum: lax.max,
         prim.minimum: lax.min,
         prim.clamp: lambda x, low, high: lax.min(lax.max(x, low), high),
-        prim.abs: lax.abs,
-        prim.sign: lax.sign,
+        prim.sign: lambda x: where(x == 0, 0, lax.sign(x)),
         prim.floor: lax.floor,
         prim.ceil: lax.ceil,
         prim.round: lambda x: lax.round(x, lax.RoundingMethod.TO_NEAREST_EVEN),
-        prim.sqrt: lax.sqrt,
-        prim.exp: lax.exp,
-        prim.log: lax.log,
-        prim.log1p: lax.log1p,
-        prim.sin: lax.sin,
-        prim.cos: lax.cos,
-        prim.tan: lax.tan,
-        prim.tanh: lax.tanh,
-        prim.rsqrt: lax.rsqrt,
-        prim.expm1: lax.expm1,
-        prim.asin: lax.asin,
-        prim.acos: lax.acos,
-        prim.atan: lax.atan,
-        prim.sinh: lax.sinh,
-        prim.cosh: lax.cosh,
-        prim.asinh: lax.asinh,
-        prim.acosh: lax.acosh,
-        prim.atanh: lax.atanh,
-        prim.erf: lax.erf,
-        prim.erfc: lax.erfc,
-        prim.erfinv: lax.erf_inv,
-        prim.bitcast: lambda x, *, dtype: lax.bitcast_convert_type(x, dtype),
-        prim.threefry: threefry2x32_p.bind,
+        prim.copysign: copysign,
+        prim.nextafter: lax.nextafter,
+        prim.cbrt: lax.cbrt,
+        prim.atan2: lax.atan2,
         prim.expit: lax.logistic,
         prim.real: lax.real,
         prim.imag: lax.imag,
@@ -65,6 +48,9 @@ RULES.update(
         prim.bit_xor: lax.bitwise_xor,
         prim.bit_not: lax.bitwise_not,
         prim.shift_left: lax.shift_left,
+        prim.count_leading_zeros: lax.clz,
+        prim.bit_count: lax.population_count,
+        prim.bitcast: lambda x, *, dtype: lax.bitcast_convert_type(x, dtype),
         prim.select: lax.select,
         prim.convert: lambda x, *, dtype: lax.convert_element_type(x, dtype),
         prim.stop_grad: lambda x: x,
@@ -77,3 +63,22 @@ RULES.update(
 def _shift_right(x: Value, count: Value) -> Value:
     signed = np.issubdtype(x.dtype, np.signedinteger)
     return (lax.shift_right_arithmetic if signed else lax.shift_right_logical)(x, count)
+
+
+@lowers(prim.abs)
+def _abs(x: Value) -> Value:
+    return hypot(lax.real(x), lax.imag(x)) if is_complex(x) else lax.abs(x)
+
+
+def _elementary(op: Primitive) -> None:
+    on_reals = getattr(lax, op.name)
+
+    @lowers(op)
+    def rule(x: Value) -> Value:
+        return (
+            lax.complex(*BY_PARTS[op](lax.real(x), lax.imag(x))) if is_complex(x) else on_reals(x)
+        )
+
+
+for _op in BY_PARTS:
+    _elementary(_op)

@@ -72,6 +72,12 @@ def subkeys(key: Array, shape: Shape) -> Array:
     return basic.stack(_encrypted(key, _counters(shape)), len(shape))
 
 
+def split_each(keys: Array, count: int) -> list[Array]:
+    """`count` arrays of keys: what `split` makes of each of `keys`."""
+    counters = [basic.reshape(x, (count,) + (1,) * (keys.ndim - 1)) for x in _counters((count,))]
+    return list(basic.stack(_encrypted(keys, counters), keys.ndim))
+
+
 def random_bits(key: Array, shape: Shape, dtype: DType) -> Array:
     """Uniform bits, as the unsigned `dtype`."""
     high, low = _encrypted(key, _counters(shape))
