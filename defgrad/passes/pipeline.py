@@ -21,6 +21,7 @@ from defgrad.passes.row_products import hoist_row_products
 from defgrad.passes.simplify import simplify
 from defgrad.passes.sink import sink_products
 from defgrad.passes.slices import merge_slices
+from defgrad.passes.sort import pack_sort_keys
 from defgrad.passes.sparse_sums import sum_sparsely
 from defgrad.passes.unwind import expand_unwinds
 
@@ -45,6 +46,7 @@ _EXPANDED: list[_Pass] = [
     sink_products,
 ]
 _EXPANDED_ON_CPU: list[_Pass] = [
+    pack_sort_keys,
     lay_out_loop_matrices,
     merge_slices,
     expand_powers,
