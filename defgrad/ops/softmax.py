@@ -82,27 +82,28 @@ def at_labels(x: Array, labels: Array, axis: int) -> Array:
     return bind(prim.gather, x, *indices, axes=tuple(range(x.ndim)), in_bounds=True)
 
 
-def _label_and_rivals(logits: Array, labels: Array, axis: int) -> tuple[Array, Array, Array]:
-    """The label's lowered logit, the total weight of the other classes, and the log of all."""
+def _label_and_rivals(logits: Array, labels: Array, axis: int) -> tuple[Array, Array]:
+    """The label's lowered logit, and the weights of the other classes."""
     own = at_labels(logits, labels, axis) - _peak(logits, (axis,))
     weights = bind(prim.exp, _lowered(logits, (axis,)))
-    rivals = basic.total(basic.keep(~is_label(labels, logits.shape, axis), weights), [axis])
-    return own, rivals, bind(prim.log1p, rivals + (bind(prim.exp, own) - 1))
+    return own, basic.keep(~is_label(labels, logits.shape, axis), weights)
 
 
 @expands(prim.cross_entropy)
 def _cross_entropy(logits: Array, labels: Array, *, axis: int) -> Array:
-    own, _, log_total = _label_and_rivals(logits, labels, axis)
-    return log_total - own
+    own, rivals = _label_and_rivals(logits, labels, axis)
+    return bind(prim.log1p, basic.total(rivals, [axis]) + (bind(prim.exp, own) - 1)) - own
 
 
 @expands(prim.softmax_error)
 def _softmax_error(logits: Array, labels: Array, *, axis: int) -> Array:
-    own, rivals, log_total = _label_and_rivals(logits, labels, axis)
-    # A second exponential costs less than keeping the first one for the backward pass.
-    lowered = _lowered(logits, (axis,)) - basic.unreduce(log_total, logits.shape, [axis])
-    shortfall = basic.unreduce(-rivals / (rivals + bind(prim.exp, own)), logits.shape, [axis])
-    return basic.select(is_label(labels, logits.shape, axis), shortfall, bind(prim.exp, lowered))
+    # Only the forward pass's weights are read, so logits, weights and gradient share one buffer.
+    own, rivals = _label_and_rivals(logits, labels, axis)
+    rest = basic.total(rivals, [axis])
+    shortfall, scale = (
+        basic.unreduce(x, logits.shape, [axis]) for x in (-rest, 1 / (rest + bind(prim.exp, own)))
+    )
+    return basic.select(is_label(labels, logits.shape, axis), shortfall, rivals) * scale
 
 
 def _sorted_axes(axis: Axes, x: Array) -> tuple[int, ...]:

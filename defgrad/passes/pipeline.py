@@ -6,12 +6,15 @@ from collections.abc import Callable, Iterable, Sequence
 
 from defgrad.ir import Graph
 from defgrad.ir.prune import prune
+from defgrad.passes.blocks import compute_by_blocks
 from defgrad.passes.bounds import decide_comparisons
 from defgrad.passes.erase import erase_annotations
 from defgrad.passes.expand import expand_composites
 from defgrad.passes.fences import fence_roundings
+from defgrad.passes.flatten_dots import flatten_dots
 from defgrad.passes.hoist import hoist_invariants
 from defgrad.passes.in_place import order_reads_first
+from defgrad.passes.join_pads import join_pads
 from defgrad.passes.loop_matrices import lay_out_loop_matrices
 from defgrad.passes.powers import expand_powers
 from defgrad.passes.propagate import propagate
@@ -52,6 +55,10 @@ _EXPANDED_ON_CPU: list[_Pass] = [
     expand_powers,
     order_reads_first,
     fence_roundings,
+    join_pads,
+    flatten_dots,
+    simplify,
+    compute_by_blocks,
 ]
 
 
