@@ -37,5 +37,6 @@ from defgrad.ops.constancy import is_grad_enabled, no_grad, stop_grad
 from defgrad.ops.effects import callback, check, hook, print_value
 from defgrad.ops.files import load, save
 from defgrad.ops.foreign import from_jax
+from defgrad.ops.inspection import __array_api_version__, __array_namespace_info__
 from defgrad.ops.names import *
 from defgrad.tracer.array import Array

@@ -15,6 +15,7 @@ from defgrad.ops import (
     placement,
     special,
     syntax,
+    widening,
     writing,
 )
 from defgrad.ops.names import *

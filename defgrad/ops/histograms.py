@@ -14,12 +14,11 @@ from defgrad.ir.types import INT64, is_inexact
 from defgrad.ops import basic, lanes, logic
 from defgrad.ops.creation import linspace
 from defgrad.ops.cumulative import diff
-from defgrad.ops.define import numpy_form, op
+from defgrad.ops.define import op
 from defgrad.ops.effects import require
 from defgrad.ops.known import known
 from defgrad.ops.reductions import accumulator
 from defgrad.ops.sorting import searchsorted
-from defgrad.ops.statistics import in_double
 from defgrad.tracer.array import Array, is_traced
 from defgrad.tracer.bind import bind
 from defgrad.tracer.intake import ArrayLike
@@ -54,11 +53,6 @@ def bincount(x: ArrayLike, /, weights: ArrayLike | None = None, minlength: int =
         way_out = "Give the number of bins as `minlength`."
         length = max(length, int(known(values, "bincount", way_out).max(initial=-1)) + 1)
     return _tally([values], [length], weights)
-
-
-@numpy_form(np.bincount)
-def _numpy_bincount(x: ArrayLike, /, weights: ArrayLike | None = None, minlength: int = 0) -> Array:
-    return bincount(x, None if weights is None else in_double(weights), minlength)
 
 
 def _span(x: Array, limits: Any) -> tuple[Array, Array]:

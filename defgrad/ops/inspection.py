@@ -14,8 +14,6 @@ from defgrad.lowering import devices
 from defgrad.ops.dtypes import isdtype
 from defgrad.tracer.scope import state
 
-__all__ = ["__array_api_version__", "__array_namespace_info__"]
-
 __array_api_version__ = "2025.12"
 _VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", __array_api_version__)
 

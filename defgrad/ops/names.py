@@ -14,7 +14,6 @@ from defgrad.ops.grids import *
 from defgrad.ops.histograms import *
 from defgrad.ops.in_place import *
 from defgrad.ops.index_arrays import *
-from defgrad.ops.inspection import *
 from defgrad.ops.joining import *
 from defgrad.ops.logic import *
 from defgrad.ops.manipulation import *

@@ -33,6 +33,18 @@ _UFUNC_METHODS = {
     "logical_and": {"reduce": "all"},
     "logical_or": {"reduce": "any"},
 }
+#: In these, `order` chooses only a memory layout, and our arrays have none.
+_LAYOUT_ONLY: set[Any] = {
+    np.array,
+    np.asarray,
+    np.asanyarray,
+    np.copy,
+    np.full,
+    np.zeros,
+    np.ones,
+    np.empty,
+}
+_LAYOUT_ONLY |= {np.full_like, np.zeros_like, np.ones_like, np.empty_like}
 _SCIPY_UFUNC_NAMES = {"psi": "digamma"}
 
 
@@ -130,6 +142,8 @@ def apply_function(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -
     if ours is None:
         return in_numpy(function, args, kwargs, f"defgrad has no `{name}`")
     positional, named = _respelled(function, ours, args, kwargs)
+    if function in _LAYOUT_ONLY:
+        named = {key: value for key, value in named.items() if key != "order"}
     signature = _signature(ours)
     out = None if signature and "out" in signature.parameters else named.pop("out", None)
     try:

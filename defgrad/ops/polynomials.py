@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from defgrad.errors import ArgumentError, ShapeError
-from defgrad.ops import basic
-from defgrad.ops.define import op
+from defgrad.ops import basic, linalg
+from defgrad.ops.define import numpy_form, op
+from defgrad.ops.dtypes import finfo
+from defgrad.ops.grids import vander
 from defgrad.ops.joining import atleast_1d
+from defgrad.ops.logic import where
+from defgrad.ops.reductions import root_of_squares, squared_magnitude
 from defgrad.tracer import staging
 from defgrad.tracer.array import Array
 from defgrad.tracer.intake import ArrayLike
 
-__all__ = ["polyadd", "polyder", "polyint", "polysub", "polyval"]
+__all__ = ["polyadd", "polyder", "polyfit", "polyint", "polysub", "polyval"]
 
 #: Horner's rule is unrolled up to this many coefficients, so that XLA can fuse its steps.
 _UNROLLED = 64
@@ -23,10 +29,10 @@ def _coefficients(p: ArrayLike) -> Array:
     return vector
 
 
-def _order(m: int) -> int:
+def _order(m: int, name: str = "m") -> int:
     (order,) = basic.as_shape(m)
     if order < 0:
-        raise ArgumentError(f"The order `m` cannot be negative, but it is {order}.")
+        raise ArgumentError(f"`{name}` cannot be negative, but it is {order}.")
     return order
 
 
@@ -46,6 +52,37 @@ def polyval(p: ArrayLike, x: ArrayLike) -> Array:
     for term in terms[1:]:
         result = result * points + term
     return result
+
+
+@numpy_form(np.polyval)
+def _numpy_polyval(p: ArrayLike, x: ArrayLike) -> Array:
+    return polyval(p, basic.operand(x))
+
+
+@op
+def polyfit(
+    x: ArrayLike, y: ArrayLike, deg: int, rcond: float | None = None, *, w: ArrayLike | None = None
+) -> Array:
+    """The polynomial of degree `deg` that fits the points best, with the residuals scaled by `w`.
+
+    A matrix `y` gives a polynomial for each of its columns.
+    """
+    points, values, weights, _ = basic.promote(
+        basic.operand(x), basic.operand(y), 1 if w is None else basic.operand(w), 1.0
+    )
+    fits = values.shape[:1] == points.shape and weights.shape in ((), points.shape)
+    if not (fits and points.ndim == 1 and points.size and values.ndim <= 2):
+        raise ShapeError(
+            f"`polyfit` needs a vector `x`, and a row of `y` and a weight for each of its elements, "
+            f"not {points._type}, {values._type} and {weights._type}."
+        )
+    design = vander(points, _order(deg, "deg") + 1) * weights[..., None]
+    # Powers differ so much in size that, unscaled, the low ones would fall under `rcond`.
+    lengths = basic.stop_grad(root_of_squares(squared_magnitude(design).sum(0)))
+    lengths = where(lengths == 0, 1, lengths)
+    cutoff = len(points) * finfo(points).eps if rcond is None else rcond
+    scaled: Array = linalg.lstsq(design / lengths, (values.T * weights).T, cutoff)[0]
+    return (scaled.T / lengths).T
 
 
 def _of_one_degree(a1: ArrayLike, a2: ArrayLike) -> list[Array]:

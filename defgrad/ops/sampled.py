@@ -5,19 +5,16 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import numpy as np
-
 from defgrad.errors import ArgumentError, ShapeError
 from defgrad.ir import prim
 from defgrad.ops import basic, lanes
 from defgrad.ops.basic import Axes
 from defgrad.ops.cumulative import diff
-from defgrad.ops.define import numpy_form, op
+from defgrad.ops.define import op
 from defgrad.ops.effects import require
 from defgrad.ops.elementwise import clip
 from defgrad.ops.logic import isfinite, where
 from defgrad.ops.sorting import argsort, searchsorted
-from defgrad.ops.statistics import in_double
 from defgrad.tracer.array import Array
 from defgrad.tracer.bind import bind
 from defgrad.tracer.intake import ArrayLike
@@ -76,18 +73,6 @@ def interp(
     after = heights[-1] if right is None else basic.operand(right, heights.dtype)
     inside = _on_segments(points, knots, heights)
     return where(points < knots[0], before, where(points > knots[-1], after, inside))
-
-
-@numpy_form(np.interp)
-def _numpy_interp(
-    x: ArrayLike,
-    xp: ArrayLike,
-    fp: ArrayLike,
-    left: ArrayLike | None = None,
-    right: ArrayLike | None = None,
-    period: ArrayLike | None = None,
-) -> Array:
-    return interp(x, in_double(xp), fp, left, right, period)
 
 
 def _laid_along(vector: Array, axis: int, ndim: int) -> Array:

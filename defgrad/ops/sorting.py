@@ -9,7 +9,7 @@ import numpy as np
 
 from defgrad.errors import ArgumentError, AxisError, ShapeError
 from defgrad.ir import Type, prim
-from defgrad.ir.types import BOOL, INT32, INT64, is_complex, is_inexact
+from defgrad.ir.types import BOOL, INT32, INT64, is_complex, is_inexact, is_integer
 from defgrad.ops import basic, lanes, logic
 from defgrad.ops.define import numpy_form, op
 from defgrad.ops.effects import require
@@ -124,6 +124,14 @@ def _precedes(a: Array, b: Array) -> Array:
     return (a < b) | ((b != b) & (a == a)) if is_inexact(a.dtype) else a < b
 
 
+def _comparable(*xs: ArrayLike) -> list[Array]:
+    """The operands in one dtype. A Python int keeps its value, even beside narrower integers."""
+    dtype = basic.common_dtype(*xs)
+    if is_integer(dtype) and dtype.itemsize < 8 and any(basic.weak_operand(x)._weak for x in xs):
+        dtype = INT64
+    return [basic.stop_grad(basic.operand(x, dtype)) for x in xs]
+
+
 def _insertion_points(table: Array, values: Array, right: bool) -> Array:
     def is_before(entry: Array, value: Array) -> Array:
         return ~_precedes(value, entry) if right else _precedes(entry, value)
@@ -152,7 +160,7 @@ def searchsorted(
     """Where to insert each of `x2` into the ascending vector `x1` to keep it in order."""
     if side not in ("left", "right"):
         raise ArgumentError(f"`side` is 'left' or 'right', not {side!r}.")
-    table, values = map(basic.stop_grad, basic.promote(basic.operand(x1), x2))
+    table, values = _comparable(basic.operand(x1), x2)
     if table.ndim != 1:
         raise AxisError(f"`searchsorted` searches a vector, not {table._type}.")
     if sorter is not None:
@@ -164,6 +172,13 @@ def searchsorted(
     return _insertion_points(table, values, side == "right")
 
 
+@numpy_form(np.searchsorted)
+def _numpy_searchsorted(
+    a: ArrayLike, v: ArrayLike, side: str = "left", sorter: ArrayLike | None = None
+) -> Array:
+    return searchsorted(a, basic.operand(v), side, sorter)
+
+
 @op
 def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False) -> Array:
     """The index of the bin that holds each of `x`. The edges `bins` ascend or descend."""
@@ -173,14 +188,14 @@ def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False) -> Array:
     ascends = (edges[:-1] <= edges[1:]).all()
     monotonic = ascends | (edges[:-1] >= edges[1:]).all()
     require(monotonic, ArgumentError, "The edges of the bins must ascend or descend.")
-    found = searchsorted(logic.where(ascends, edges, edges[::-1]), x, side)
+    found = searchsorted(logic.where(ascends, edges, edges[::-1]), basic.operand(x), side)
     return logic.where(ascends, found, edges.size - found)
 
 
 @op
 def isin(x1: ArrayLike, x2: ArrayLike, /, *, invert: bool = False) -> Array:
     """Whether each element of `x1` equals any element of `x2`."""
-    values, table = basic.promote(x1, x2)
+    values, table = _comparable(x1, x2)
     table = basic.reshape(table, (table.size,))
     if table.size <= _FEW:
         found = (basic.reshape(values, (*values.shape, 1)) == table).any(-1)

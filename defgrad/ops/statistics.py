@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
 from numpy.typing import DTypeLike
 
 from defgrad.errors import ArgumentError, ShapeError
-from defgrad.ir.types import FLOAT64, as_dtype, is_complex
+from defgrad.ir.types import as_dtype, is_complex
 from defgrad.ops import basic, logic, reductions
 from defgrad.ops.basic import Axes
-from defgrad.ops.define import numpy_form, op
+from defgrad.ops.define import op
 from defgrad.ops.effects import require
 from defgrad.ops.elementwise import clip, maximum, sqrt
 from defgrad.ops.joining import atleast_2d
@@ -151,30 +150,3 @@ def corrcoef(
     if is_complex(ratio.dtype):
         return clip(ratio.real, -1, 1) + 1j * clip(ratio.imag, -1, 1)
     return clip(ratio, -1, 1)
-
-
-def in_double(x: ArrayLike) -> Array:
-    """`x` in the dtype in which those of NumPy's functions work that always widen."""
-    return basic.promote(basic.operand(x), basic.operand(0, FLOAT64))[0]
-
-
-@numpy_form(np.cov)
-def _numpy_cov(
-    m: ArrayLike,
-    y: ArrayLike | None = None,
-    rowvar: bool = True,
-    bias: bool = False,
-    ddof: int | None = None,
-    fweights: ArrayLike | None = None,
-    aweights: ArrayLike | None = None,
-    *,
-    dtype: DTypeLike | None = None,
-) -> Array:
-    return cov(in_double(m), y, rowvar, bias, ddof, fweights, aweights, dtype=dtype)
-
-
-@numpy_form(np.corrcoef)
-def _numpy_corrcoef(
-    x: ArrayLike, y: ArrayLike | None = None, rowvar: bool = True, *, dtype: DTypeLike | None = None
-) -> Array:
-    return corrcoef(in_double(x), y, rowvar, dtype=dtype)

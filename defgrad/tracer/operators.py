@@ -243,7 +243,7 @@ class Operators:
     def astype(self, dtype: DTypeLike, *, copy: bool = True) -> Array:
         return ops.astype(self, dtype, copy=copy)
 
-    def copy(self) -> Array:
+    def copy(self, order: str = "C") -> Array:
         return ops.copy(self)
 
     def fill(self, value: Any) -> None:

@@ -113,6 +113,7 @@ ROWS = [
     Op("interp", _interpolations, between(0, 6, 2, 3), positive(4), cplx(4)),
     Op("sampled calculus", _calculus, real(3, 4), positive(4)),
     Op("polynomials", _polynomials, cplx(4), real(2)),
+    Op("polyfit", lambda x, y, w: np.polyfit(x, y, 2, w=w), real(7), real(7, 2), positive(7)),
     Op("writes in place", _writes, real(3, 3), real(2), ints(-3, 3, 3), bools(3, 3)),
     Op("reduce", _reductions, real(2, 4), real(2, 4), oracle=_reductions_oracle),
     Op(
