@@ -35,8 +35,14 @@ def _peak(x: Array, axes: tuple[int, ...]) -> Array:
     return basic.keep(isfinite(largest), largest)
 
 
+def _less(x: Array, peak: Array) -> Array:
+    # XLA may fuse the subtraction with a product in `x`, and then it leaves that product's rounding
+    # error where there should be zero. For a large `x`, the exponential of that overflows.
+    return basic.keep(x != peak, x - peak)
+
+
 def _lowered(x: Array, axes: tuple[int, ...]) -> Array:
-    return x - basic.unreduce(_peak(x, axes), x.shape, axes)
+    return _less(x, basic.unreduce(_peak(x, axes), x.shape, axes))
 
 
 def _log_total(lowered: Array, axes: tuple[int, ...]) -> Array:
@@ -84,7 +90,7 @@ def at_labels(x: Array, labels: Array, axis: int) -> Array:
 
 def _label_and_rivals(logits: Array, labels: Array, axis: int) -> tuple[Array, Array]:
     """The label's lowered logit, and the weights of the other classes."""
-    own = at_labels(logits, labels, axis) - _peak(logits, (axis,))
+    own = _less(at_labels(logits, labels, axis), _peak(logits, (axis,)))
     weights = bind(prim.exp, _lowered(logits, (axis,)))
     return own, basic.keep(~is_label(labels, logits.shape, axis), weights)
 
@@ -117,7 +123,10 @@ def _weighted_total(x: Array, b: Array, axes: tuple[int, ...]) -> tuple[Array, A
     if x.size == 0:
         return basic.total(x, axes), basic.total(x.real, axes)
     peak = _peak(basic.stop_grad(where(b == 0, -math.inf, x.real)), axes)
-    weights = bind(prim.exp, x - basic.unreduce(peak, x.shape, axes))
+    level = basic.unreduce(peak, x.shape, axes)
+    # As in `_less`, but so that the derivative is kept.
+    residue = basic.stop_grad(basic.keep(x == level, x - level))
+    weights = bind(prim.exp, (x - level) - residue)
     return basic.total(b * basic.keep((b != 0) | isfinite(weights), weights), axes), peak
 
 

@@ -93,6 +93,20 @@ def test_a_huge_shift_changes_no_gradient():
     assert_allclose(log_softmax(x), np.log([0.5, 0.5]))
 
 
+@pytest.mark.parametrize("shape", [(2, 5), (64, 100)])
+def test_a_temperature_near_zero_picks_the_largest(shape):
+    x, scale = np.random.default_rng(0).standard_normal(shape, np.float32), 1.234e12
+    largest, chosen = (x * scale).max(1), x == x.max(1, keepdims=True)
+    for f, right in (
+        (lambda x: softmax(x, 1), chosen),
+        (lambda x: log_softmax(x, 1).max(1), 0),
+        (lambda x: logsumexp(x, 1), largest),
+        (lambda x: logsumexp(x, 1, b=1.0), largest),
+        (lambda x: dg.nn.cross_entropy(x, x.argmax(1)), 0),
+    ):
+        assert_array_equal(dg.defn(lambda x, scale: f(x * scale))(x, scale), right)
+
+
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_special_values_are_scipys():
     x = np.array([[-INF, -INF], [-INF, 1], [INF, 1], [INF, INF], [np.nan, 1], [0, -50], [2, 2]])
