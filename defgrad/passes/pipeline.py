@@ -8,6 +8,7 @@ from defgrad.ir import Graph
 from defgrad.ir.prune import prune
 from defgrad.passes.blocks import compute_by_blocks
 from defgrad.passes.bounds import decide_comparisons
+from defgrad.passes.chains import reorder_products
 from defgrad.passes.erase import erase_annotations
 from defgrad.passes.expand import expand_composites
 from defgrad.passes.fences import fence_roundings
@@ -21,11 +22,13 @@ from defgrad.passes.propagate import propagate
 from defgrad.passes.recognise import recognise_functions
 from defgrad.passes.roll import Marks, roll_loops
 from defgrad.passes.row_products import hoist_row_products
+from defgrad.passes.shared_svd import share_svds
 from defgrad.passes.simplify import simplify
 from defgrad.passes.sink import sink_products
 from defgrad.passes.slices import merge_slices
 from defgrad.passes.sort import pack_sort_keys
 from defgrad.passes.sparse_sums import sum_sparsely
+from defgrad.passes.squared_norm import square_norms
 from defgrad.passes.unwind import expand_unwinds
 
 _Pass = Callable[[Graph], Graph]
@@ -35,10 +38,15 @@ _TIDYING: list[_Pass] = [propagate, decide_comparisons, simplify, merge_slices]
 #: Before a transform, since they lead to better derivatives. They leave annotations in place.
 _BEFORE_TRANSFORMS: list[_Pass] = [
     recognise_functions,
+    square_norms,
+    reorder_products,
     hoist_row_products,
 ]
 #: After the transforms, while composites are still whole.
 _WITH_COMPOSITES: list[_Pass] = [
+    square_norms,
+    share_svds,
+    reorder_products,
     sum_sparsely,
     expand_unwinds,
 ]
