@@ -1,6 +1,6 @@
 """Factorisations and solves. Matrices are the last two axes; all operands share the others.
 
-A composite here takes a matrix and then factors of it. Its expansion reads only the factors, and its
+A composite here takes a matrix and then factors of it. Its expansion may use the factors, and its
 derivative goes only to the matrix, so every order of derivative reuses one factorisation.
 """
 

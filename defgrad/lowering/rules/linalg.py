@@ -29,7 +29,8 @@ def _if_finite(factorise: Callable[[Value], _Results], a: Value) -> _Results:
     finite = jnp.isfinite(a).all((-2, -1))
 
     def chosen(x: Value, otherwise: float) -> Value:
-        return jnp.where(jnp.expand_dims(finite, range(finite.ndim, x.ndim)), x, otherwise)
+        flags = jnp.expand_dims(finite, range(finite.ndim, x.ndim))
+        return jnp.where(flags, x, x.dtype.type(otherwise))
 
     return [chosen(x, jnp.nan) for x in factorise(chosen(a, 0))]
 

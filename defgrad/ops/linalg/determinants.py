@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 from defgrad.ir import prim
@@ -17,6 +19,9 @@ from defgrad.tracer import staging
 from defgrad.tracer.array import Array
 from defgrad.tracer.bind import bind, bind_all
 from defgrad.tracer.intake import ArrayLike
+
+#: Matrices up to this order are handled entry by entry.
+_SMALL = 3
 
 
 class SlogdetResult(NamedTuple):
@@ -38,24 +43,67 @@ def slogdet(x: ArrayLike, /) -> SlogdetResult:
     return SlogdetResult(*bind_all(prim.slogdet, [a, *factorised(a)], {}))
 
 
+def _eliminated(a: Array, parity: Array) -> tuple[list[Array], Array]:
+    """The pivots of small matrices and the sign of their row order, as elementwise work."""
+    n, pivots = a.shape[-1], []
+    rows = [[a[..., i, j] for j in range(n)] for i in range(n)]
+    while rows:
+        top, *rows = rows
+        for i, row in enumerate(rows):
+            swap = abs(row[0]) > abs(top[0])
+            rows[i] = [basic.select(swap, x, y) for x, y in zip(top, row, strict=True)]
+            top = [basic.select(swap, y, x) for x, y in zip(top, row, strict=True)]
+            parity = basic.select(swap, -parity, parity)
+        pivots.append(top[0])
+        divisor = logic.where(top[0] == 0, 1, top[0])
+        rows = [[row[j] - row[0] / divisor * top[j] for j in range(1, len(top))] for row in rows]
+    return pivots, parity
+
+
+class _Pivots:
+    """The numbers whose product is the determinant."""
+
+    def __init__(self, a: Array, packed: Array, parity: Array) -> None:
+        self.small = 0 < a.shape[-1] <= _SMALL
+        if self.small:
+            # A library call for each matrix would cost far more than its arithmetic.
+            self.values, parity = _eliminated(a, basic.full(parity._type, 1))
+        else:
+            self.values = [matrices.diagonal_of(packed)]
+        self.a, self.parity = a, basic.cast(parity, a.dtype)
+
+    def _fold(
+        self,
+        each: Callable[[Array], Array],
+        combine: Callable[..., Array],
+        reduction: Callable[..., Array],
+    ) -> Array:
+        terms = functools.reduce(combine, map(each, self.values))
+        return terms if self.small else reduction(terms, -1)
+
+    def product(self, each: Callable[[Array], Array]) -> Array:
+        return self.parity * self._fold(each, elementwise.multiply, reductions.prod)
+
+    def sign_and_log(self) -> list[Array]:
+        sign = self.product(elementwise.sign)
+        log_size = self._fold(lambda x: elementwise.log(abs(x)), elementwise.add, reductions.sum)
+        if self.small:
+            return [logic.where(sign == 0, 0, sign), log_size]
+        # On some devices, the pivots after a zero one are NaN.
+        finite = reductions.all(logic.isfinite(self.a), (-2, -1))
+        singular = reductions.any(self.values[0] == 0, -1) & finite
+        return [logic.where(singular, 0, sign), logic.where(singular, -math.inf, log_size)]
+
+
 @expands(prim.slogdet)
 def _slogdet(a: Array, packed: Array, order: Array, parity: Array) -> list[Array]:
-    pivots = matrices.diagonal_of(packed)
-    sign = basic.cast(parity, a.dtype) * reductions.prod(elementwise.sign(pivots), -1)
-    log_size = reductions.sum(elementwise.log(abs(pivots)), -1)
-    singular = _is_singular(a, pivots)
-    return [logic.where(singular, 0, sign), logic.where(singular, -math.inf, log_size)]
-
-
-def _is_singular(a: Array, pivots: Array) -> Array:
-    # On some devices, the pivots after a zero one are NaN.
-    return reductions.any(pivots == 0, -1) & reductions.all(logic.isfinite(a), (-2, -1))
+    return _Pivots(a, packed, parity).sign_and_log()
 
 
 @expands(prim.det)
 def _det(a: Array, packed: Array, order: Array, parity: Array) -> Array:
-    product = basic.cast(parity, a.dtype) * reductions.prod(matrices.diagonal_of(packed), -1)
-    sign, log_size = _slogdet(a, packed, order, parity)
+    pivots = _Pivots(a, packed, parity)
+    product, (sign, log_size) = pivots.product(lambda x: x), pivots.sign_and_log()
     # The product is more accurate, but a part of it may overflow where the whole does not.
     in_range = logic.isfinite(product) & (product != 0)
     return logic.where(in_range, product, sign * elementwise.exp(log_size))
@@ -95,21 +143,23 @@ class Diagonalised(NamedTuple):
 
 def _small_cofactors(a: Array) -> Array:
     n = a.shape[-1]
+    if n <= 1:
+        return basic.full(a._type, 1)
 
-    def shifted(down: int, across: int) -> Array:
-        x = basic.concatenate([matrices.rows(a, down, n), matrices.rows(a, 0, down)], a.ndim - 2)
-        parts = [matrices.columns(x, across, n), matrices.columns(x, 0, across)]
-        return basic.concatenate(parts, a.ndim - 1)
+    def cofactor(i: int, j: int) -> Array:
+        def at(down: int, across: int) -> Array:
+            return a[..., (i + down) % n, (j + across) % n]
 
-    if n == 3:
-        return shifted(1, 1) * shifted(2, 2) - shifted(1, 2) * shifted(2, 1)
-    if n == 2:
-        return basic.select(matrices.offsets(a.shape) == 0, shifted(1, 1), -shifted(1, 1))
-    return basic.full(a._type, 1)
+        if n == 2:
+            return at(1, 1) if i == j else -at(1, 1)
+        return at(1, 1) * at(2, 2) - at(1, 2) * at(2, 1)
+
+    entries = [cofactor(i, j) for i in range(n) for j in range(n)]
+    return basic.reshape(basic.stack(entries, a.ndim - 2), a.shape)
 
 
 def cofactors(a: Array, *factors: Array) -> Array:
-    return _small_cofactors(a) if a.shape[-1] <= 3 else bind(prim.cofactors, a, *factors)
+    return _small_cofactors(a) if a.shape[-1] <= _SMALL else bind(prim.cofactors, a, *factors)
 
 
 @expands(prim.cofactors)

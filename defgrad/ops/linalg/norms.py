@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import numbers
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from defgrad.errors import ArgumentError, ShapeError
 from defgrad.ir import prim
-from defgrad.ir.types import FLOAT32, real_dtype
+from defgrad.ir.types import FLOAT32, is_complex, real_dtype
 from defgrad.ops import basic, elementwise, logic, reductions
 from defgrad.ops.basic import Axes
 from defgrad.ops.composites import expands
@@ -17,6 +18,7 @@ from defgrad.ops.define import op
 from defgrad.ops.linalg import matrices
 from defgrad.ops.linalg.solving import inv
 from defgrad.ops.linalg.spectra import svdvals
+from defgrad.tracer import staging
 from defgrad.tracer.array import Array
 from defgrad.tracer.bind import bind
 from defgrad.tracer.intake import ArrayLike
@@ -24,17 +26,55 @@ from defgrad.tracer.intake import ArrayLike
 Order = float | str | None
 
 
+#: Vectors up to this long are taken apart, so that their norms are elementwise work that XLA fuses.
+_SHORT = 4
+#: From this many elements on, a branch costs less than a second pass over them.
+_MANY = 4096
+
+
+def _limit(x: Array) -> float:
+    """A power of two. Between it and its inverse, squares can be summed in the precision of `x`."""
+    return float(2.0 ** (np.finfo(x.dtype).maxexp * 3 // 8))
+
+
+def _scale(peak: Array) -> Array:
+    """What brings `peak` within the limit, without rounding."""
+    limit = _limit(peak)
+    scale = logic.where(peak < 1 / limit, limit**2, basic.full(peak._type, 1))
+    return logic.where(peak > limit, limit**-2, scale)
+
+
+def _scaled_root(parts: list[Array], axes: tuple[int, ...], scale: Array | None = None) -> Array:
+    """The root of the sum of the squares of all of `parts` along `axes`, computed at a `scale`."""
+    if scale is not None:
+        parts = [part * basic.unreduce(scale, part.shape, axes) for part in parts]
+    first, *others = [part**2 for part in parts]
+    root = elementwise.sqrt(basic.total(sum(others, first), axes))
+    return root if scale is None else root / scale
+
+
 @expands(prim.euclidean_norm)
 def _euclidean(x: Array, *, axes: tuple[int, ...]) -> Array:
-    # Squares overflow and underflow long before the norm does. A power of two scales exactly.
-    peak = reductions.max(abs(x), axes, initial=0)
-    limit = 2.0 ** (np.finfo(peak.dtype).maxexp * 3 // 8)
-    scale = logic.where(peak < 1 / limit, limit**2, basic.full(peak._type, 1))
-    scale = logic.where(peak > limit, limit**-2, scale)
-    wide = basic.unreduce(scale, x.shape, axes)
-    parts = [x] if x.dtype == peak.dtype else [x.real, x.imag]
-    first, *others = [(part * wide) ** 2 for part in parts]
-    return elementwise.sqrt(basic.total(sum(others, first), axes)) / scale
+    # Squares overflow and underflow long before the norm does.
+    parts = [x.real, x.imag] if is_complex(x.dtype) else [x]
+    if len(axes) == 1 and 0 < x.shape[axes[0]] <= _SHORT:
+        (axis,), axes = axes, ()
+        shape = x.shape[:axis] + x.shape[axis + 1 :]
+        parts = [
+            basic.reshape(basic.slice_axis(part, axis, i, i + 1), shape)
+            for part in parts
+            for i in range(x.shape[axis])
+        ]
+
+    def careful() -> list[Array]:
+        largest = functools.reduce(elementwise.maximum, map(abs, parts))
+        return [_scaled_root(parts, axes, _scale(_extreme(largest, axes, 1)))]
+
+    if not axes or x.size < _MANY:
+        return careful()[0]
+    plain = _scaled_root(parts, axes)
+    in_range = reductions.all((plain >= 1 / _limit(plain)) & (plain < math.inf))
+    return staging.branch(in_range, [careful, lambda: [plain]])[0]
 
 
 def _power_norm(size: Array, axes: tuple[int, ...], p: float) -> Array:
