@@ -81,7 +81,7 @@ def is_label(labels: Array, shape: tuple[int, ...], axis: int) -> Array:
     return basic.iota(shape, axis, labels.dtype) == basic.unreduce(labels, shape, [axis])
 
 
-def at_labels(x: Array, labels: Array, axis: int) -> Array:
+def _at_labels(x: Array, labels: Array, axis: int) -> Array:
     """The element of each lane that its label, which is in range, picks."""
     indices = [basic.iota(labels.shape, i, labels.dtype) for i in range(labels.ndim)]
     indices.insert(axis, labels)
@@ -90,7 +90,7 @@ def at_labels(x: Array, labels: Array, axis: int) -> Array:
 
 def _label_and_rivals(logits: Array, labels: Array, axis: int) -> tuple[Array, Array]:
     """The label's lowered logit, and the weights of the other classes."""
-    own = _less(at_labels(logits, labels, axis), _peak(logits, (axis,)))
+    own = _less(_at_labels(logits, labels, axis), _peak(logits, (axis,)))
     weights = bind(prim.exp, _lowered(logits, (axis,)))
     return own, basic.keep(~is_label(labels, logits.shape, axis), weights)
 
@@ -124,9 +124,11 @@ def _weighted_total(x: Array, b: Array, axes: tuple[int, ...]) -> tuple[Array, A
         return basic.total(x, axes), basic.total(x.real, axes)
     peak = _peak(basic.stop_grad(where(b == 0, -math.inf, x.real)), axes)
     level = basic.unreduce(peak, x.shape, axes)
-    # As in `_less`, but so that the derivative is kept.
-    residue = basic.stop_grad(basic.keep(x == level, x - level))
-    weights = bind(prim.exp, (x - level) - residue)
+    # As in `_less`, the peak becomes exactly zero, but here it must keep its derivative.
+    residue = basic.keep(x == level, x - level)
+    weights = bind(
+        prim.exp, basic.select(x == level, residue - basic.stop_grad(residue), x - level)
+    )
     return basic.total(b * basic.keep((b != 0) | isfinite(weights), weights), axes), peak
 
 

@@ -16,7 +16,7 @@ from defgrad.ir.expr import ancestors
 from defgrad.ir.types import INT32
 from defgrad.ops import basic
 from defgrad.ops.lanes import resized
-from defgrad.passes.separable import Split, splits
+from defgrad.passes.separable import REDUCTIONS, Split, splits
 from defgrad.tracer import staging
 from defgrad.tracer.array import Array
 from defgrad.tracer.bind import bind
@@ -114,8 +114,10 @@ class _Region:
             x.type.dtype.itemsize < 4 for x in whole & {*self.splits}
         ):
             return 1
-        # Half of what is kept is left for the values that are no products.
-        enough = math.ceil(2 * products / KEPT_BYTES)
+        # XLA stores what it reduces. Half of what is kept is left for whatever else it stores.
+        reduced = {x.inputs[0] for x in self.splits if x.op in REDUCTIONS}
+        stored = products + sum(x.type.nbytes for x in reduced if x.op is not prim.dot)
+        enough = math.ceil(2 * stored / KEPT_BYTES)
         affordable = _OVERHEAD * saved // max(sum(x.type.nbytes for x in whole), 1)
         counts = [n for n in range(1, min(affordable, 4 * enough) + 1) if rows % n == 0]
         return next((n for n in counts if n >= enough), max(counts, default=1))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from defgrad.ir import Expr, Shape, prim
 from defgrad.ops import basic
 
-_REDUCTIONS = (prim.reduce_sum, prim.reduce_max, prim.reduce_min, prim.reduce_any, prim.reduce_all)
+REDUCTIONS = (prim.reduce_sum, prim.reduce_max, prim.reduce_min, prim.reduce_any, prim.reduce_all)
 
 
 class Split(NamedTuple):
@@ -83,8 +83,8 @@ def splits(node: Expr) -> Iterator[Split]:
     elif op is prim.reshape:
         old, new = _leading_axes(node.inputs[0].type.shape), _leading_axes(node.type.shape)
         yield from (Split((old[span],), new[span]) for span in old if span in new)
-    elif op in _REDUCTIONS or op is prim.argmax or op is prim.argmin:
-        reduced = attrs["axes"] if op in _REDUCTIONS else (attrs["axis"],)
+    elif op in REDUCTIONS or op is prim.argmax or op is prim.argmin:
+        reduced = attrs["axes"] if op in REDUCTIONS else (attrs["axis"],)
         kept = basic.other_axes(node.inputs[0].type.ndim, reduced)
         yield from (Split((old,), new) for new, old in enumerate(kept))
         yield from (Split((axis,), None) for axis in reduced if op is prim.reduce_sum)

@@ -16,7 +16,7 @@ from defgrad.ops import basic, special
 from defgrad.ops.define import op
 from defgrad.ops.logic import isinf, where
 from defgrad.ops.nn.arguments import below, integers, real_floats, setting, shaped
-from defgrad.ops.softmax import at_labels, is_label, widened
+from defgrad.ops.softmax import is_label, widened
 from defgrad.tracer.array import Array
 from defgrad.tracer.bind import bind, constant_value
 from defgrad.tracer.intake import ArrayLike
@@ -27,6 +27,7 @@ __all__ = [
 ]  # fmt: skip
 
 _NO_LABEL = -100
+_MANY_CLASSES = 256
 
 
 def _reduction(size_average: bool | None, reduce: bool | None, reduction: str) -> str:
@@ -94,6 +95,15 @@ class _Labels:
         return _reduced(counted, reduction, dtype, basic.keep(self.counted, shares))
 
 
+def _as_stored(x: Array, axis: int) -> tuple[Array, int]:
+    """`x` with its class axis last, if there are so many classes that a linear layer made them.
+
+    Such scores were transposed to put the classes on axis 1, and the two transposes cancel.
+    """
+    last = x.ndim - 1
+    return (basic.move_axis(x, axis, last), last) if x.shape[axis] >= _MANY_CLASSES else (x, axis)
+
+
 def _against_distribution(
     x: Array, target: Array, axis: int, weights: Array | None, smoothing: Array
 ) -> Array:
@@ -142,6 +152,7 @@ def cross_entropy(
         losses = _against_distribution(x, basic.cast(wanted, x.dtype), axis, weights, smoothing)
         return _reduced(losses, mode, given.dtype)
     labels = _Labels(wanted, x, axis, weights, ignore_index)
+    x, axis = _as_stored(x, axis)
     if constant_value(smoothing) == 0 and x.size:
         losses = labels.weigh(bind(prim.cross_entropy, x, labels.index, axis=axis))
     else:
@@ -165,7 +176,9 @@ def nll_loss(
     (given,) = real_floats("nll_loss", input)
     x, axis = widened(given), _class_axis("nll_loss", given)
     labels = _Labels(target, x, axis, _class_weights(weight, x, axis), ignore_index)
-    return labels.reduce(labels.weigh(-at_labels(x, labels.index, axis)), mode, given.dtype)
+    # The gradient of a gather would be a scatter, which XLA cannot fuse into its readers.
+    picked = basic.total(basic.keep(is_label(labels.index, x.shape, axis), x), [axis])
+    return labels.reduce(labels.weigh(-picked), mode, given.dtype)
 
 
 def _fitted(name: str, factor: ArrayLike, x: Array) -> Array:

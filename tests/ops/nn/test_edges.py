@@ -183,3 +183,11 @@ def test_narrow_labels_and_inferred_classes():
     x = np.random.default_rng(0).standard_normal((2, 300))
     assert nn.cross_entropy(x, np.uint8([156, 255])) == nn.cross_entropy(x, [156, 255])
     assert_array_equal(nn.one_hot([2, 0]), np.array([[0, 0, 1], [1, 0, 0]]), strict=True)
+
+
+def test_many_classes_on_a_middle_axis():
+    rng = np.random.default_rng(0)
+    x, y = rng.standard_normal((2, 3, 4, 300)), rng.integers(0, 300, (2, 3, 4))
+    got = nn.cross_entropy(np.moveaxis(x, 3, 1), y, reduction="none")
+    right = np.log(np.exp(x).sum(3)) - np.take_along_axis(x, y[..., None], 3)[..., 0]
+    assert_allclose(got, right)
