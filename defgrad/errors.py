@@ -83,7 +83,9 @@ def without_own_frames(error: _E) -> _E:
         entries.append(entry)
         entry = entry.tb_next
     own = [is_own_file(entry.tb_frame.f_code.co_filename) for entry in entries]
-    if own and own[-1] and not isinstance(error, Error):
+    # Converted code has `flow` do its subscripts and calls, so what fails there is the user's.
+    delegated = bool(own) and entries[-1].tb_frame.f_globals.get("__package__") == "defgrad.flow"
+    if own and own[-1] and not (delegated or isinstance(error, Error)):
         return error
     kept = None
     for entry, is_own in zip(reversed(entries), reversed(own), strict=True):

@@ -8,7 +8,7 @@ from typing import Any
 
 from defgrad.errors import Error, ShapeError, TraceError
 from defgrad.flow import paths
-from defgrad.flow.merging import Sharing, Wording
+from defgrad.flow.merging import Sharing, Wording, blurs
 from defgrad.flow.outcomes import (
     NEXT,
     RAN_ON,
@@ -20,13 +20,14 @@ from defgrad.flow.outcomes import (
     ended,
     narrowed,
 )
-from defgrad.flow.places import Box, Place, Watch
+from defgrad.flow.places import Box, Place
+from defgrad.flow.watching import Watch
 from defgrad.ops import basic, logic
 from defgrad.source import user_source
-from defgrad.tracer import staging
+from defgrad.tracer import staging, tree
 from defgrad.tracer.array import Array
 from defgrad.tracer.concreteness import specialise_on
-from defgrad.tracer.scope import Kind, Scope, state
+from defgrad.tracer.scope import Kind, Scope, active_scope, state
 
 _ADVICE = "Either branch may run, so both must give {} the same structure and shape."
 
@@ -51,12 +52,35 @@ def truth(x: Any) -> Array:
 @contextlib.contextmanager
 def tracing(scope: Scope, watch: Watch) -> Iterator[None]:
     """Trace in `scope`, and afterwards put the user's state back as it was."""
-    scope.outer = watch.outer
+    outer = active_scope()
+    scope.watches = (*outer.watches, watch)
     try:
         with staging.entered(scope):
             yield
+    except Exception as error:
+        outer.escaped = error
+        raise
     finally:
         watch.undo(scope)
+
+
+def blame(outcome: Outcome, condition: Array) -> None:
+    """Note that the variables which `outcome` lacks would have values if `condition` were known."""
+    active_scope().trace.blamed += [(gap.error, condition) for gap in outcome.gaps.values()]
+
+
+def _keeping_identity(ends: list[paths.Held], watch: Watch) -> list[paths.Held]:
+    """A container from outside that every path has in one place is not taken apart and rebuilt."""
+    values = [end.value for end in ends if end.value]
+    columns = zip(*(value.containers for value in values), strict=False)
+    kept = {
+        position
+        for position, (first, *others) in enumerate(columns)
+        if all(other is first for other in others) and watch.has_seen(first)
+    }
+    if not kept or not all(tree.matches(values[0].structure, v.structure) for v in values):
+        return ends
+    return [end._replace(value=end.value.keeping(kept)) if end.value else end for end in ends]
 
 
 def _join_arms(
@@ -82,7 +106,10 @@ def _join_arms(
     joined = {}
     for place in places:
         initial = paths.held(place, RAN_ON, in_scope=False).value
-        joined[place] = paths.join(place, [end[place] for end in ends], wording, initial)
+        held = _keeping_identity([end[place] for end in ends], watch)
+        joined[place] = paths.join(place, held, wording, initial)
+    if any(j.form and blurs(j.form, j.values) for j in joined.values()):
+        specialise_on(index)
 
     sharing = Sharing(watch.since)
     closures = []
@@ -120,6 +147,7 @@ def choose(
             "would never end. Write it as a loop:\n"
             "    while x > 1: x = x / 2     instead of  def f(x): return f(x / 2) if x > 1 else x"
         ) from None
+    blame(outcome, index)
     return narrowed(outcome, outcome.possible)
 
 

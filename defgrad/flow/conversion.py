@@ -7,9 +7,13 @@ import functools
 import sys
 import types
 import warnings
+from typing import Any
 
 from defgrad.flow.locating import future_flags, locate_code, nested_code
+from defgrad.flow.matching import spell_out_matches
 from defgrad.flow.rewriting import BLOCK_PREFIX, RUNTIME, rewrite_function
+from defgrad.source import is_user_file
+from defgrad.tracer.scope import state
 
 _NAME = "_defgrad_function_"
 
@@ -18,7 +22,7 @@ def _renamed(code: types.CodeType, name: str, qualified: str) -> types.CodeType:
     """`code` under the user's names, so that a traceback shows none of ours."""
 
     def inner(const: types.CodeType) -> types.CodeType:
-        if const.co_name.startswith(BLOCK_PREFIX):
+        if const.co_name.startswith(BLOCK_PREFIX) or const.co_varnames[:1] == (BLOCK_PREFIX,):
             return _renamed(const, name, qualified)
         return _renamed(const, const.co_name, f"{qualified}.<locals>.{const.co_name}")
 
@@ -43,6 +47,7 @@ def _compile(function: types.FunctionType) -> types.CodeType | None:
     for argument in ast.walk(node.args):
         if isinstance(argument, ast.arg):
             argument.annotation = None
+    spell_out_matches(node)
     rewrite_function(node)
 
     # The parameters of an outer function make the same names free again.
@@ -74,11 +79,34 @@ def _runtime_cell() -> types.CellType:
     return types.CellType(runtime)
 
 
+def is_users(function: Any) -> bool:
+    return isinstance(function, types.FunctionType) and is_user_file(function.__code__.co_filename)
+
+
+def is_converted(function: types.FunctionType) -> bool:
+    return RUNTIME in function.__code__.co_freevars
+
+
+def users_method(instance: Any, name: str) -> Any:
+    """The special method `name`, converted and bound, if the user wrote it."""
+    method = next((vars(cls)[name] for cls in type(instance).__mro__ if name in vars(cls)), None)
+    return types.MethodType(convert(method), instance) if is_users(method) else None
+
+
+def users_accessor(instance: Any, name: str, which: str) -> Any:
+    """The `fget` or `fset` of a property, converted, if the user wrote it."""
+    descriptor = getattr(type(instance), name, None)
+    accessor = getattr(descriptor, which) if type(descriptor) is property else None
+    return convert(accessor) if state.scope is not None and is_users(accessor) else None
+
+
 def convert(function: types.FunctionType) -> types.FunctionType:
     """`function` with its control flow rewritten, or as it is if there is no source for it."""
     code = function.__code__
-    if RUNTIME in code.co_freevars:
+    if is_converted(function):
         return function
+    if state.scope is not None and function.__closure__:
+        state.scope.trace.outer_cells.update({id(cell): cell for cell in function.__closure__})
     key = (code, code.co_filename)
     try:
         new_code = _converted[key]

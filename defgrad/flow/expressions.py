@@ -9,8 +9,13 @@ from defgrad.flow import scoping
 
 #: The free variable through which converted code reaches `runtime`.
 RUNTIME = "_defgrad_"
+#: In the name of each function that we add, or of a parameter of each lambda.
+BLOCK_PREFIX = "_defgrad_block_"
 
 _sites = itertools.count()
+#: The comparisons whose result no method of an array can decide.
+_ASKED_OF_PYTHON = (ast.In, ast.NotIn, ast.Is, ast.IsNot)
+_TYPE_TESTS = (*_ASKED_OF_PYTHON, ast.Eq, ast.NotEq)
 
 
 def runtime(name: str) -> ast.expr:
@@ -22,7 +27,7 @@ def call(name: str, *args: ast.expr) -> ast.Call:
 
 
 def thunk(body: ast.expr) -> ast.expr:
-    return ast.Lambda(ast.arguments([], [], None, [], [], None, []), body)
+    return ast.Lambda(ast.arguments([], [], ast.arg(BLOCK_PREFIX), [], [], None, []), body)
 
 
 class Expressions(ast.NodeTransformer):
@@ -47,14 +52,26 @@ class Expressions(ast.NodeTransformer):
             return self._lazy(node, operands)
         return self.visit(node)  # type: ignore[no-any-return]
 
+    def choice(self, form: str, test: ast.expr, body: ast.expr, orelse: ast.expr) -> ast.expr:
+        """A call of `if_` or `if_else`, which runs one of two closures."""
+        if not (isinstance(test, ast.BoolOp) and scoping.binds_lazily(test)):
+            return call(form, self.test(test), body, orelse)
+        # Nested choices, so that what a `:=` sets is known to be set where it is used.
+        values = test.values
+        split = next(i for i in range(1, len(values)) if scoping.bound_names([values[i]]))
+        head, tail = (
+            ast.copy_location(ast.BoolOp(test.op, part), test) if len(part) > 1 else part[0]
+            for part in (values[:split], values[split:])
+        )
+        rest = thunk(self.choice(form, tail, body, orelse))
+        branches = (rest, orelse) if isinstance(test.op, ast.And) else (body, rest)
+        return self.choice(form, head, *branches)
+
     def iterable(self, node: ast.expr) -> ast.expr:
         """The head of a `for`."""
-        if not isinstance(node, ast.Call) or _is_bare_super(node):
+        if not (isinstance(node, ast.Call) and _is_iteration(node.func)):
             return self.visit(node)  # type: ignore[no-any-return]
-        function = self.visit(node.func)
-        if not _is_iteration(node.func):
-            node.func = function
-            return self._call(node)
+        function = call("callee", self.visit(node.func))
         result = call("iterable", function, *map(self.iterable, node.args))
         result.keywords = [self.visit(keyword) for keyword in node.keywords]
         return self._replace(node, result)
@@ -69,7 +86,7 @@ class Expressions(ast.NodeTransformer):
         if isinstance(target, ast.Subscript):
             target.value, target.slice = call("to_update", owner), self.visit(target.slice)
         else:
-            target.value = call("attribute_to_update", owner, ast.Constant(target.attr))
+            target.value = call("to_set", owner)
         return [ast.fix_missing_locations(node)]
 
     def _lazy(self, node: ast.BoolOp, operands: list[ast.expr]) -> ast.expr:
@@ -98,20 +115,35 @@ class Expressions(ast.NodeTransformer):
         chain[-1].left = self.visit(chain[-1].left)
         for link in chain:
             link.right = self.visit(link.right)
+            if isinstance(link.op, ast.Mod) and not isinstance(link.right, ast.Constant):
+                link.left = self._replace(link.left, call("template", link.left))
         return self._noting_buffer(node)
 
     def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
         if not self._is_deferrable(node):
             return self.generic_visit(node)
         branches = [thunk(self.visit(branch)) for branch in (node.body, node.orelse)]
-        return self._replace(node, call("if_else", self.test(node.test), *branches))
+        return self._replace(node, self.choice("if_else", node.test, *branches))
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
-        plain = len(node.ops) == 1 and not isinstance(node.ops[0], ast.In | ast.NotIn)
+        comparison, right = type(node.ops[0]), node.comparators[0]
+        if len(node.ops) == 1 and comparison in _TYPE_TESTS and _is_call(node.left, "type", 1):
+            assert isinstance(node.left, ast.Call)
+            operands = map(self.visit, [node.left.func, node.left.args[0], right])
+            return self._replace(
+                node, call("type_test", ast.Constant(comparison.__name__), *operands)
+            )
+        is_none = isinstance(right, ast.Constant) and right.value is None
+        plain = len(node.ops) == 1 and (comparison not in _ASKED_OF_PYTHON or is_none)
         deferrable = self._is_deferrable(node)
         self.generic_visit(node)
-        if plain or not deferrable:
+        if plain:
             return self._noting_buffer(node)
+        if len(node.ops) == 1:
+            name = ast.Constant(comparison.__name__)
+            return self._replace(node, call("compared", name, node.left, node.comparators[0]))
+        if not deferrable:
+            return node
         links = [
             part
             for op, operand in zip(node.ops, node.comparators, strict=True)
@@ -135,27 +167,46 @@ class Expressions(ast.NodeTransformer):
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
         self.generic_visit(node)
-        if not isinstance(node.ctx, ast.Del):
-            node.value = self._replace(node.value, call("subscripted", node.value))
+        node.value = self._replace(node.value, call("subscripted", node.value))
         return self._noting_buffer(node) if isinstance(node.ctx, ast.Load) else node
 
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        if isinstance(node.value, ast.Name) and node.value.id == RUNTIME:
+            return node
+        owner = self.visit(node.value)
+        reads = isinstance(node.ctx, ast.Load)
+        new = call("to_read", owner, ast.Constant(node.attr)) if reads else call("to_set", owner)
+        node.value = self._replace(node.value, new)
+        return node
+
     def visit_Call(self, node: ast.Call) -> ast.AST:
-        if _is_bare_super(node):
+        if _is_call(node, "super", 0):
             if self._first_argument:
                 node.args = [ast.Name(n, ast.Load()) for n in ("__class__", self._first_argument)]
             return ast.fix_missing_locations(node)
-        node.func = self.visit(node.func)
-        return self._call(node)
-
-    def _call(self, node: ast.Call) -> ast.expr:
-        node.func = self._replace(node.func, call("callee", node.func))
+        name = getattr(node.func, "id", "")
+        if name in ("sum", "any", "all") and node.args and self._is_deferrable(node):
+            node.args[0] = self._masking(node.args[0], name)
+        node.func = self._replace(node.func, call("callee", self.visit(node.func)))
         node.args = [self.visit(argument) for argument in node.args]
         node.keywords = [self.visit(keyword) for keyword in node.keywords]
         return self._noting_buffer(node)
 
+    def _masking(self, items: ast.expr, consumer: str) -> ast.expr:
+        """A comprehension whose last filter gives a neutral item where a traced test fails."""
+        if not isinstance(items, ast.GeneratorExp | ast.ListComp) or not items.generators[-1].ifs:
+            return items
+        tests, items.generators[-1].ifs = items.generators[-1].ifs, []
+        test = ast.BoolOp(ast.And(), [*(call("as_test", x) for x in tests), ast.Constant(True)])
+        item = call("provided", ast.Name(consumer, ast.Load()), test, thunk(items.elt))
+        items.elt = self._replace(items.elt, item)
+        return self._replace(items, call("present", items))
 
-def _is_bare_super(node: ast.Call) -> bool:
-    return isinstance(node.func, ast.Name) and node.func.id == "super" and not node.args
+
+def _is_call(node: ast.expr, name: str, n_args: int) -> bool:
+    if not isinstance(node, ast.Call) or any(isinstance(x, ast.Starred) for x in node.args):
+        return False
+    return getattr(node.func, "id", None) == name and len(node.args) == n_args and not node.keywords
 
 
 def _is_iteration(function: ast.expr) -> bool:

@@ -16,6 +16,7 @@ from defgrad.flow.branching import here, then, truth
 from defgrad.flow.looping import Loop, run_while
 from defgrad.flow.outcomes import BREAK, CONTINUE, NEXT, SKIP, Block, Outcome, redirected
 from defgrad.flow.places import Box
+from defgrad.flow.subscripts import subscripted
 from defgrad.ir import Type
 from defgrad.ir.expr import clock
 from defgrad.ir.types import INT64, is_integer
@@ -24,9 +25,9 @@ from defgrad.ops.effects import require
 from defgrad.ops.syntax import on_numbers
 from defgrad.tracer import staging
 from defgrad.tracer.array import Array, is_traced
-from defgrad.tracer.concreteness import specialise_on
+from defgrad.tracer.concreteness import put_into_text, specialise_on
 from defgrad.tracer.intake import is_array
-from defgrad.tracer.scope import Kind, state
+from defgrad.tracer.scope import active_scope, state
 
 Body: TypeAlias = Callable[[Any], Outcome | None]
 
@@ -75,13 +76,17 @@ def _traced_range(*bounds: Any) -> Indexed:
     return Indexed(length, functools.partial(counted, start, step), lambda: range(*bounds), True)
 
 
+def _row(x: Any, position: Any) -> Any:
+    return (x if isinstance(position, int) else subscripted(x))[position]
+
+
 def indexed(x: Any) -> Indexed | None:
     if isinstance(x, Indexed):
         return x
     if isinstance(x, range):
         return Indexed(len(x), functools.partial(counted, x.start, x.step), lambda: x, False)
     if isinstance(x, Array | np.ndarray) and is_array(x):
-        return Indexed(len(x), lambda i: basic.operand(x)[i], lambda: x, is_traced(x))
+        return Indexed(len(x), lambda i: _row(x, i), lambda: x, is_traced(x))
     return None
 
 
@@ -102,6 +107,8 @@ def iterable(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A call in the head of a `for`. Those of the built-in kinds of iteration stay indexable."""
     if state.scope is None or not any(function is kind for kind in _ITERATIONS):
         return function(*(x.python() if isinstance(x, Indexed) else x for x in args), **kwargs)
+    for argument in args:
+        require_inner_iterator(argument)
     if function is range and any(map(is_traced, args)) and len(args) <= 3:
         return _traced_range(*args)
     python = functools.partial(function, *args, **kwargs)
@@ -144,8 +151,7 @@ def _and_running(outcome: Outcome | None, test: Any) -> Array:
 def _scan_over(items: Indexed, length: int, body: Body) -> Outcome | None:
     loop = Loop([body], here("for loop"), [], at_least_once=True)
     closure, start = loop.trace(
-        lambda rows: redirected(body(items.item(rows[0]._detached(weak=True))), CONTINUE, NEXT),
-        [Type((), INT64)],
+        lambda rows: _step(items, body, rows[0]._detached(weak=True)), [Type((), INT64)]
     )
     return loop.finish(staging.bind_scan(closure, start, [basic.iota((length,), 0)], length, False))
 
@@ -158,7 +164,7 @@ def _while_over(items: Indexed, first: int, body: Body, entry: Outcome | None) -
     running = Box("the condition", _and_running(entry, remains(first)))
 
     def step() -> Outcome | None:
-        outcome = redirected(body(items.item(position.get())), CONTINUE, NEXT)
+        outcome = _step(items, body, position.get())
         position.set(position.get() + 1)
         running.set(_and_running(outcome, remains(position.get())))
         return outcome
@@ -177,33 +183,51 @@ def _marking_iterations() -> Iterator[Callable[[], None]]:
 
 
 def require_inner_iterator(iterator: Any) -> None:
-    scope = state.scope
-    while scope is not None:
-        if scope.kind is Kind.CONTROL and id(iterator) in scope.outer:
-            raise TraceError(
-                f"An iterator from outside {scope.label} is advanced in it, which tracing would do "
-                "just once. Put the items in an array, and index that."
-            )
-        scope = scope.parent
+    if state.scope is not None and isinstance(iterator, Iterator):
+        for watch in state.scope.watches:
+            if watch.is_outer(iterator):
+                raise TraceError(
+                    f"An iterator from outside {watch.label} is advanced in it, which tracing would "
+                    "do just once. Put the items in an array, and index that."
+                )
+
+
+def _can_unroll(items: Indexed) -> bool:
+    if isinstance(items.length, Array):
+        specialise_on(items.length)
+    return isinstance(items.length, int) and items.length <= _MOST_UNROLLED
 
 
 def _in_graph(items: Indexed, trace: Callable[[], Outcome | None]) -> list[Outcome | None]:
     """The outcome of `trace`, or nothing if it failed on a loop that can be unrolled instead."""
+    scope = active_scope()
+    escaped = scope.escaped
     try:
         return [trace()]
     except Exception:
-        if isinstance(items.length, Array):
-            specialise_on(items.length)
-        if not isinstance(items.length, int) or items.length > _MOST_UNROLLED:
+        if not _can_unroll(items):
             raise
+        scope.escaped = escaped
         return []
+
+
+def _step(items: Indexed, body: Body, position: Any) -> Outcome | None:
+    """One iteration in the graph."""
+    scope = active_scope()
+    markers = len(scope.trace.formatted)
+    outcome = redirected(body(items.item(position)), CONTINUE, NEXT)
+    if put_into_text(scope, markers) and _can_unroll(items):
+        raise TraceError("The text of a traced integer is needed, so the loop must be unrolled.")
+    return outcome
 
 
 def _run_for(source: Any, body: Body, may_leave: bool) -> Outcome | None:
     items = None if state.scope is None else indexed(source)
     if items is not None and items.traced and (length := items.length) is not None:
+        if isinstance(length, int) and length <= 0:
+            return None
         if isinstance(length, int) and not may_leave:
-            done = _in_graph(items, lambda: _scan_over(items, length, body)) if length else [None]
+            done = _in_graph(items, lambda: _scan_over(items, length, body))
         else:
             done = _in_graph(items, lambda: _while_over(items, 0, body, None))
         if done:
@@ -216,11 +240,7 @@ def _run_for(source: Any, body: Body, may_leave: bool) -> Outcome | None:
     with _marking_iterations() as mark:
         mark()
         for position, item in enumerate(source, 1):
-            if outcome is None:
-                outcome = body(item)
-            else:
-                outcome = then(outcome, functools.partial(body, item))
-            outcome = redirected(outcome, CONTINUE, NEXT)
+            outcome = redirected(then(outcome, functools.partial(body, item)), CONTINUE, NEXT)
             mark()
             if outcome is None:
                 continue

@@ -8,6 +8,8 @@ import copy
 import dis
 import functools
 import linecache
+import re
+import sys
 import types
 import warnings
 from collections.abc import Iterator
@@ -95,17 +97,33 @@ def _defines(node: ast.FunctionDef | ast.Lambda, code: types.CodeType) -> bool:
     return (node.name, first) == (code.co_name, code.co_firstlineno)
 
 
+def _timed_cells() -> Iterator[str]:
+    """What IPython has run under `%time` and `%%time`, which keep no source, newest first."""
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    for cell in reversed(shell.history_manager.input_hist_raw if shell else []):
+        first, _, rest = cell.lstrip().partition("\n")
+        texts = [rest] if first.startswith("%%time") else re.findall(r"%time +(.*)", cell)
+        yield from map(shell.transform_cell, texts)  # type: ignore[union-attr]
+
+
+def _texts(code: types.CodeType, namespace: dict[str, Any] | None) -> Iterator[str]:
+    """What `code` may have been compiled from."""
+    linecache.checkcache(code.co_filename)
+    yield "".join(linecache.getlines(code.co_filename, namespace))
+    if hasattr(linecache, "_getlines_from_code"):
+        # Where Python 3.13 keeps what was typed at its prompt, or given with `-c`.
+        yield "".join(linecache._getlines_from_code(code))
+    if code.co_filename.startswith("<timed "):
+        yield from _timed_cells()
+
+
 def locate_code(code: types.CodeType, namespace: dict[str, Any] | None) -> Definition | None:
     """The definition of `code`, or `None` if its source is missing or has changed."""
-    linecache.checkcache(code.co_filename)
-    text = "".join(linecache.getlines(code.co_filename, namespace))
-    if not text and hasattr(linecache, "_getlines_from_code"):
-        # Where Python 3.13 keeps what was typed at its prompt, or given with `-c`.
-        text = "".join(linecache._getlines_from_code(code))
-    definitions, compiled = _parse(text, future_flags(code))
-    matches = [definition for definition in definitions if _defines(definition.node, code)]
-    if not matches or not _is_current(code, compiled):
-        return None
-    # Of nested lambdas that all hold the code, the innermost starts last.
-    node, class_name = max(matches, key=lambda definition: definition.node.col_offset)
-    return Definition(copy.deepcopy(node), class_name)
+    for text in filter(None, _texts(code, namespace)):
+        definitions, compiled = _parse(text, future_flags(code))
+        matches = [definition for definition in definitions if _defines(definition.node, code)]
+        if matches and _is_current(code, compiled):
+            # Of nested lambdas that all hold the code, the innermost starts last.
+            node, class_name = max(matches, key=lambda definition: definition.node.col_offset)
+            return Definition(copy.deepcopy(node), class_name)
+    return None

@@ -13,16 +13,17 @@ from typing import Any, NamedTuple
 from defgrad.config import options
 from defgrad.errors import CheckError, TraceError
 from defgrad.flow import paths
-from defgrad.flow.branching import tracing, truth
+from defgrad.flow.branching import blame, tracing, truth
 from defgrad.flow.merging import Fixed, Form, Sharing, Wording
 from defgrad.flow.outcomes import NEXT, RAN_ON, Block, Outcome, attempt, narrowed, unset
 from defgrad.flow.paths import Held, Joined
-from defgrad.flow.places import Box, Place, Watch
+from defgrad.flow.places import Box, Place
+from defgrad.flow.watching import Watch
 from defgrad.ir import Type
 from defgrad.ops import basic
 from defgrad.ops.effects import require
 from defgrad.tracer import staging
-from defgrad.tracer.array import Array
+from defgrad.tracer.array import Array, is_traced
 from defgrad.tracer.scope import Kind, Scope, state
 
 _PATHS = ("before the loop", "after one step")
@@ -60,6 +61,8 @@ class Loop:
     #: How the code before the loop, perhaps its own first iterations, ended.
     entry: Outcome = RAN_ON
     at_least_once: bool = False
+    #: Whether the body runs at all, if that is not known.
+    condition: Array | None = None
 
     def __post_init__(self) -> None:
         self._wording = Wording(self.construct, _PATHS, _ADVICE)
@@ -171,6 +174,8 @@ class Loop:
             sharing.note(paths.contributions(self._exit, path))
         sharing.assign(paths.settle_absent(self._exit), iter(results))
         outcome = self._ending.load(self._possible, self._exit)
+        if self.condition is not None:
+            blame(outcome, self.condition)
         return narrowed(outcome, self._possible if can_run_out else self._possible - {NEXT})
 
 
@@ -194,8 +199,9 @@ def run_while(
             require(trips.get() <= limit, CheckError, message)
         return body()
 
-    running.set(truth(running.get()))
+    running.set(first := truth(running.get()))
+    surely = entry is None and not is_traced(first) and bool(first)
     own = [running, *boxes, *([] if limit is None else [trips])]
-    loop = Loop(watched, construct, own, entry or RAN_ON)
+    loop = Loop(watched, construct, own, entry or RAN_ON, surely, first)
     closure, start = loop.trace(step)
     return loop.finish(staging.bind_while(closure, start), can_run_out)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from defgrad.errors import Error, ShapeError, TraceError
+from defgrad.flow import twins
 from defgrad.flow.places import Box, Place
 from defgrad.ir import Type
 from defgrad.ops import basic
@@ -29,6 +30,36 @@ class Frozen(NamedTuple):
     arrays: list[Array | None]
     #: Which were traced on that path, and so cannot be used beyond it.
     local: list[bool]
+    containers: list[Any]
+
+    def keeping(self, kept: set[int]) -> Frozen:
+        """The same value, with the containers at the positions `kept` as leaves."""
+        rows = zip(self.leaves, self.arrays, self.local, strict=True)
+        containers = enumerate(self.containers)
+        result = Frozen(tree.LEAF, [], [], [], [])
+
+        def add(row: tuple[Any, Array | None, bool]) -> tree.Structure:
+            result.leaves.append(row[0])
+            result.arrays.append(row[1])
+            result.local.append(row[2])
+            return tree.LEAF
+
+        def rebuilt(structure: tree.Structure, hidden: bool) -> tree.Structure:
+            if structure.kind is None:
+                row = next(rows)
+                return structure if hidden else add(row)
+            if tree.is_mutable(structure.kind):
+                position, container = next(containers)
+                if position in kept and not hidden:
+                    for child in structure.children:
+                        rebuilt(child, True)
+                    return add((container, None, False))
+                result.containers.extend([] if hidden else [container])
+            return structure._replace(
+                children=tuple(rebuilt(c, hidden) for c in structure.children)
+            )
+
+        return result._replace(structure=rebuilt(self.structure, False))
 
 
 def freeze(value: Any, in_scope: bool = True) -> Frozen:
@@ -39,7 +70,7 @@ def freeze(value: Any, in_scope: bool = True) -> Frozen:
         isinstance(leaf, Array) and scope is not None and leaf._born > scope.opened
         for leaf in leaves
     ]
-    return Frozen(structure, leaves, arrays, local)
+    return Frozen(structure, leaves, arrays, local, tree.mutable_containers(value))
 
 
 def _numeric(leaf: Any) -> Array | None:
@@ -188,6 +219,15 @@ def unify(
     return Form(structure, leaves)
 
 
+def blurs(form: Form, values: Sequence[Frozen | None]) -> bool:
+    """Whether `form` gives an array another dtype, or a value another shape, than a path does."""
+    return any(
+        x is not None and x._type != leaf.type and (not x._weak or x.shape != leaf.type.shape)
+        for i, leaf in form.flowing
+        for x in (value.arrays[i] for value in values if value)
+    )
+
+
 class Sharing:
     """Which of the arrays that flow out of a node may be the same memory as what else."""
 
@@ -196,13 +236,30 @@ class Sharing:
         self._outer: dict[Any, dict[int, Array]] = {}
         self._foreign: dict[Any, dict[int, Callable[[], None]]] = {}
         self._pairs: set[tuple[Any, Any]] = set()
+        self._twins: dict[Any, dict[int, Any]] = {}
+        self._twin_pairs: set[tuple[Any, Any]] = set()
 
     def __len__(self) -> int:
-        tables = [*self._outer.values(), *self._foreign.values(), self._pairs]
+        tables = [*self._outer.values(), *self._foreign.values(), self._pairs, self._twin_pairs]
         return sum(map(len, tables))
+
+    def _note_containers(self, path: Sequence[tuple[Place, Form, Frozen]]) -> None:
+        held = {
+            (place, i): container
+            for place, _, value in path
+            for i, container in enumerate(value.containers if place.aliased else ())
+        }
+        holders: dict[int, list[Any]] = {}
+        for key, container in held.items():
+            holders.setdefault(id(container), []).append(key)
+        for key, container in held.items():
+            for twin in (container, *twins.of(container)):
+                self._twins.setdefault(key, {})[id(twin)] = twin
+                self._twin_pairs.update((key, other) for other in holders.get(id(twin), ()))
 
     def note(self, path: Sequence[tuple[Place, Form, Frozen]]) -> None:
         """Take in what the places hold, together, at the end of one path."""
+        self._note_containers(path)
         holders: dict[int, list[Any]] = {}
         handles = []
         for place, form, value in path:
@@ -226,10 +283,20 @@ class Sharing:
     def assign(self, place_forms: Sequence[tuple[Place, Form]], results: Iterator[Array]) -> None:
         """Set the places from the results of the node, linked as was noted."""
         arrays: dict[Any, Array] = {}
+        containers: dict[Any, Any] = {}
         for place, form in place_forms:
             received = form.receive(results)
             arrays.update({(place, i): x for (i, _), x in zip(form.flowing, received, strict=True)})
-            place.set(form.build(received))
+            place.set(value := form.build(received))
+            whole = [leaf.value for leaf in form.leaves if isinstance(leaf, Fixed)]
+            old = {id(container) for container in tree.mutable_containers(whole)}
+            new = [x for x in tree.mutable_containers(value) if id(x) not in old]
+            containers.update({(place, i): x for i, x in enumerate(new)})
+        for key, container in containers.items():
+            twins.link(container, self._twins.get(key, {}).values())
+        for first, second in self._twin_pairs:
+            if first in containers and second in containers:
+                twins.link(containers[first], [containers[second]])
         for key, array in arrays.items():
             aliasing.link(array, self._outer.get(key, {}).values())
             for identity, refusal in self._foreign.get(key, {}).items():

@@ -7,18 +7,19 @@ which of these happened may be known only at run time.
 from __future__ import annotations
 
 import dataclasses
+import traceback
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
-from defgrad.errors import BoundsError
+import numpy as np
+
+from defgrad.errors import BoundsError, Error, TraceError
 from defgrad.flow.places import UNSET, Place
-from defgrad.ir.expr import Opaque
-from defgrad.ops import basic
-from defgrad.ops.effects import check_text
+from defgrad.ops.effects import raise_later
 from defgrad.ops.logic import where
-from defgrad.source import Source
+from defgrad.source import Source, is_user_file
 from defgrad.tracer.array import Array
-from defgrad.tracer.scope import active_scope
+from defgrad.tracer.scope import Scope, active_scope
 
 #: In the order of how much code still runs after each. `SKIP` passes over a loop's `else`.
 NEXT, CONTINUE, SKIP, BREAK, RETURN = range(5)
@@ -102,16 +103,48 @@ def redirected(outcome: Outcome | None, old: int, new: int) -> Outcome | None:
     return narrowed(Outcome(code, possible, outcome.result, gaps), possible)
 
 
+def require_no_escape(scope: Scope) -> None:
+    """The code of `scope` has run to its end, so nothing may have come out of its branches."""
+    if scope.escaped is not None:
+        error, scope.escaped = scope.escaped, None
+        raise TraceError(
+            f"A {type(error).__name__} was raised while tracing a branch or a loop, and caught "
+            "outside it. The handler would run whether or not that code does. Put the `try` inside "
+            f"the branch or loop, or test with `if`. The exception: {error}"
+        ) from error
+
+
+def _run_time_source(error: Exception) -> Source | None:
+    """The line of an error that Python would raise only if it came there, and not otherwise."""
+    if RAISED_AT in vars(error):
+        return vars(error).pop(RAISED_AT)  # type: ignore[no-any-return]
+    if isinstance(error, Error):
+        return error.source if isinstance(error, BoundsError) else None
+    if not isinstance(error, ArithmeticError | IndexError) and not _is_domain_error(error):
+        return None
+    lines = [Source(f.f_code.co_filename, n) for f, n in traceback.walk_tb(error.__traceback__)]
+    return next((line for line in reversed(lines) if is_user_file(line.file)), None)
+
+
+def _is_domain_error(error: Exception) -> bool:
+    return isinstance(error, np.linalg.LinAlgError) or str(error) == "math domain error"
+
+
 def attempt(block: Block) -> Outcome:
-    """Trace a block that may never run. What it raises on purpose is raised only if it does."""
+    """Trace a block that may never run. What it raises on purpose is raised only if it does.
+
+    So are the errors of concrete arithmetic and indexing, which the condition may be there to avoid.
+    """
+    scope = active_scope()
     try:
-        return block() or RAN_ON
+        outcome = block() or RAN_ON
     except Unreachable:
-        return RAISED
+        outcome = RAISED
     except Exception as error:
-        source: Source | None = vars(error).pop(RAISED_AT, None)
-        if source is None and not isinstance(error, BoundsError):
+        source = None if error is scope.escaped else _run_time_source(error)
+        if source is None:
             raise
-        text = error.args[0] if error.args and isinstance(error.args[0], str) else ""
-        check_text(basic.operand(False), Opaque(error.with_traceback(None)), text, source)
-        return RAISED
+        raise_later(error.with_traceback(None), source)
+        outcome = RAISED
+    require_no_escape(scope)
+    return outcome

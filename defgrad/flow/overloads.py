@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import builtins
 import functools
 import math
+import sys
+import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -12,19 +13,19 @@ import numpy as np
 
 from defgrad import ops
 from defgrad.errors import DTypeError, ShapeError, TraceError
+from defgrad.flow import standins, text
 from defgrad.flow.branching import truth
+from defgrad.flow.expressions import RUNTIME
 from defgrad.flow.iteration import require_inner_iterator
-from defgrad.flow.subscripts import mentions_traced
+from defgrad.flow.subscripts import either, mentions_traced
 from defgrad.ir import DType
-from defgrad.ir.types import BOOL, COMPLEX128, FLOAT64, INT64, is_complex
+from defgrad.ir.types import BOOL, COMPLEX128, FLOAT64, INT64, is_complex, kind
 from defgrad.ops import basic
-from defgrad.ops.effects import print_later
-from defgrad.ops.syntax import is_number
 from defgrad.tracer import tree
 from defgrad.tracer.array import Array, is_traced
-from defgrad.tracer.concreteness import specialise_on, split_placeholders
+from defgrad.tracer.concreteness import specialise_on
+from defgrad.tracer.intake import is_array
 from defgrad.tracer.promotion import joined
-from defgrad.tracer.scope import Kind, state
 
 _Function = Callable[..., Any]
 
@@ -50,13 +51,6 @@ def _complex(real: Any, imag: Any = 0.0) -> Array:
     return _number(real, COMPLEX128) + 1j * _number(imag, COMPLEX128)
 
 
-def _either(take_new: Array, new: Any, old: Any) -> Any:
-    if new is old:
-        return new
-    dtype, weak = joined((x.dtype, x._weak) for x in map(basic.weak_operand, (new, old)))
-    return ops.where(take_new, basic.operand(new, dtype), basic.operand(old, dtype))._detached(weak)
-
-
 def _extreme(original: _Function, beats: Callable[[Any, Any], Any]) -> _Function:
     def call(*args: Any, **kwargs: Any) -> Any:
         key = kwargs.get("key")
@@ -71,7 +65,7 @@ def _extreme(original: _Function, beats: Callable[[Any, Any], Any]) -> _Function
             item_key = item if key is None else key(item)
             wins = beats(item_key, best_key)
             if is_traced(wins):
-                pick = functools.partial(_either, truth(wins))
+                pick = functools.partial(either, truth(wins))
                 best = tree.map(pick, item, best)
                 best_key = best if key is None else pick(item_key, best_key)
             elif wins:
@@ -101,24 +95,36 @@ def _quantifier(decisive: bool) -> _Function:
     return call
 
 
-def _isinstance(x: Any, kinds: Any, /) -> bool:
-    """An array answers as what the same code would have under NumPy."""
-    if not isinstance(x, Array) or isinstance(x, kinds):
-        return isinstance(x, kinds)
-    example = np.zeros((0,) * x.ndim, x.dtype)
-    stand_in = example.item() if is_number(x) else example[()]
-    return isinstance(stand_in, kinds)
+def _sorted(items: Iterable[Any], /, *, key: Any = None, reverse: bool = False) -> list[Any]:
+    items = list(items)
+    if key is not None or not mentions_traced(items) or not all(map(_is_scalar, items)):
+        return sorted(items, key=key, reverse=reverse)
+    dtype, weak = joined((x.dtype, x._weak) for x in map(basic.weak_operand, items))
+    ordered = ops.sort(basic.operand(items, dtype), descending=bool(reverse))
+    return [x._detached(weak) for x in ordered]
 
 
-def _print(*args: Any, **options: Any) -> None:
-    scope = state.scope
-    while scope is not None and scope.kind is not Kind.CONTROL:
-        scope = scope.parent
-    texts = [str(arg) for arg in args]
-    if scope is None and not any(split_placeholders(text)[1] for text in texts):
-        builtins.print(*texts, **options)
-    else:
-        print_later(*texts, **options)
+def _is_scalar(x: Any) -> bool:
+    return is_array(x) and not getattr(x, "shape", ())
+
+
+def _type(*args: Any, **kwargs: Any) -> Any:
+    if len(args) != 3:
+        return standins.type_of(*args) if len(args) == 1 else type(*args, **kwargs)
+    module = {"__module__": sys._getframe(1).f_globals.get("__name__")}
+    return type(args[0], args[1], module | args[2], **kwargs)
+
+
+def _locals() -> dict[str, Any]:
+    names = sys._getframe(1).f_locals
+    return {name: value for name, value in names.items() if not name.startswith(RUNTIME)}
+
+
+def python_numbers(x: Array) -> Any:
+    """`x.tolist()`."""
+    if x.ndim:
+        return [python_numbers(row) for row in x]
+    return _number(x, {"b": BOOL, "f": FLOAT64, "c": COMPLEX128}.get(kind(x.dtype), INT64))
 
 
 def _next(iterator: Any, /, *default: Any) -> Any:
@@ -139,7 +145,7 @@ _MATH_FORMS: dict[str, _Function] = {
     "fsum": ops.sum,
     "degrees": lambda x: x * (180 / math.pi),
     "radians": lambda x: x * (math.pi / 180),
-    "hypot": lambda *xs: functools.reduce(_named("hypot"), xs[1:], ops.abs(xs[0])),
+    "hypot": lambda *xs: functools.reduce(ops.hypot, xs[1:], ops.abs(xs[0])),
     "dist": lambda p, q: ops.linalg.norm(p - q),
     "remainder": lambda x, y: x - y * ops.round(x / y),
 }
@@ -189,8 +195,13 @@ OVERLOADS: dict[Any, _Function] = {
     sum: _sum,
     any: _quantifier(True),
     all: _quantifier(False),
-    isinstance: _isinstance,
-    print: _print,
+    sorted: _sorted,
+    isinstance: standins.is_instance,
+    hasattr: standins.has_attribute,
+    type: _type,
+    locals: _locals,
+    print: text.print_in_order,
+    warnings.warn: text.warn_in_order,
     next: _next,
     np.isscalar: lambda x: x.ndim == 0 if isinstance(x, Array) else np.isscalar(x),
 }

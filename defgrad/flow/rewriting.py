@@ -20,11 +20,10 @@ import itertools
 from collections.abc import Sequence
 
 from defgrad.flow import scoping
-from defgrad.flow.expressions import RUNTIME, Expressions, call, runtime, thunk
+from defgrad.flow.expressions import BLOCK_PREFIX, RUNTIME, Expressions, call, runtime, thunk
 
 __all__ = ["BLOCK_PREFIX", "RUNTIME", "rewrite_function"]
 
-BLOCK_PREFIX = "_defgrad_block_"
 _ITEM, _OUTCOME = "_defgrad_item_", "_defgrad_outcome_"
 _INTROSPECTION = frozenset({"locals", "vars", "eval", "exec", "dir"})
 
@@ -83,10 +82,13 @@ class _Function:
             node.body[len(docstring) :], _Mode.NATIVE if native else _Mode.FUNCTION
         )
         head = self.declarations(self.globals, self.nonlocals, node)
+        # Every converted function refers to the runtime, which is how it is told from others.
+        notice = f"{RUNTIME}.anything_may_change()" if self.nonlocals or self.globals else RUNTIME
+        head.append(_parsed(notice, node))
         if self.locals:
             # Never run, but it makes the names local to this function, for its blocks to share.
             head.append(_parsed(f"if False: {' = '.join(sorted(self.locals))} = None", node))
-        node.body = docstring + head + body or [_at(ast.Pass(), node)]
+        node.body = docstring + head + body
 
     def declarations(self, globals_: set[str], nonlocals: set[str], place: ast.stmt) -> _Statements:
         pairs = ((ast.Global, globals_), (ast.Nonlocal, nonlocals))
@@ -118,9 +120,14 @@ class _Function:
     def construct(self, node: ast.stmt, out: _Statements) -> ast.expr:
         """The expression that runs a compound statement and gives its outcome."""
         if isinstance(node, ast.If):
-            blocks = [self.block(body, node, out) for body in (node.body, node.orelse) if body]
-            return call("if_", self.expressions.test(node.test), *blocks)
+            body = self.block(node.body, node, out)
+            orelse = self.block(node.orelse, node, out) if node.orelse else runtime("nothing")
+            return self.expressions.choice("if_", node.test, body, orelse)
         if isinstance(node, ast.While):
+            if scoping.binds_lazily(node.test) and not scoping.jumps(node.orelse) - {ast.Return}:
+                # Only as an `if` does the body know that all of the test has run.
+                step = ast.If(node.test, node.body, [*node.orelse, _at(ast.Break(), node)])
+                node.test, node.body, node.orelse = ast.Constant(True), [_at(step, node)], []
             forever = isinstance(node.test, ast.Constant) and bool(node.test.value)
             test = ast.Constant(None) if forever else thunk(self.expressions.test(node.test))
             body = self.block(node.body, node, out)
@@ -131,30 +138,29 @@ class _Function:
             body = self.block([bind, *node.body], node, out, item=True)
             orelse = self.optional_block(node.orelse, node, out)
             return call("for_", self.expressions.iterable(node.iter), body, orelse, may_leave)
+        if isinstance(node, ast.Try | ast.TryStar) and scoping.jumps(node.finalbody):
+            final, node.finalbody = self.block(node.finalbody, node, out), []
+            guarded = self.block([node] if node.handlers else node.body, node, out)
+            return call("finally_", guarded, final)
         original = copy.deepcopy(node)
         return ast.Call(self.block([original], node, out, rewritten=[self.jumping(node)]), [], [])
 
     def jumping(self, node: ast.stmt) -> ast.stmt:
-        """A `try`, `with` or `match` that jumps, as the one statement of a block."""
+        """A `try` or `with` that jumps, as the one statement of a block."""
         if not isinstance(node, ast.Try | ast.TryStar):
             return self.compound(node, _Mode.BLOCK)
         body, orelse, final = node.body, node.orelse, node.finalbody
         node.body, node.orelse, node.finalbody = [], [], []
         self.compound(node, _Mode.BLOCK)
-
-        def run(statements: _Statements, out: _Statements) -> None:
-            outcome = ast.Call(self.block(statements, node, out), [], [])
-            out.append(_at(ast.Assign([ast.Name(_OUTCOME, ast.Store())], outcome), node))
-
         if orelse:
-            run(body, node.body)
+            outcome = ast.Call(self.block(body, node, node.body), [], [])
+            node.body.append(_at(ast.Assign([ast.Name(_OUTCOME, ast.Store())], outcome), node))
             rest = self.block(orelse, node, node.orelse)
             node.orelse.append(_at(ast.Return(call("then", _load(_OUTCOME), rest)), node))
         else:
-            node.body = self.statements(body, _Mode.BLOCK)
+            node.body = self.statements(body, _Mode.BLOCK) or [_at(ast.Pass(), node)]
         if final:
-            run(final, node.finalbody)
-            node.finalbody.append(_parsed(f"if {_OUTCOME} is not None: return {_OUTCOME}", node))
+            node.finalbody = self.statements(final, _Mode.BLOCK) or [_at(ast.Pass(), node)]
         return node
 
     def compound(self, node: ast.AST, mode: _Mode) -> ast.stmt:
@@ -163,12 +169,15 @@ class _Function:
             items = value if isinstance(value, list) else [value]
             if items and isinstance(items[0], ast.stmt):
                 setattr(node, field, self.statements(items, mode) or [_at(ast.Pass(), items[0])])
-            elif items and isinstance(items[0], ast.ExceptHandler | ast.match_case | ast.withitem):
+            elif items and isinstance(items[0], ast.ExceptHandler | ast.withitem):
                 for item in items:
                     self.compound(item, mode)
             elif items and isinstance(items[0], ast.expr):
                 visited = [self.expressions.visit(item) for item in items]
                 setattr(node, field, visited if isinstance(value, list) else visited[0])
+        for handler in node.handlers if isinstance(node, ast.Try) else ():
+            kinds = call("catchable", *filter(None, [handler.type]))
+            handler.type = ast.fix_missing_locations(ast.copy_location(kinds, handler))
         return node  # type: ignore[return-value]
 
     def simple(self, node: ast.stmt, mode: _Mode) -> _Statements:
@@ -216,7 +225,7 @@ class _Function:
         out: _Statements = []
         for position, node in enumerate(body):
             is_flow = isinstance(node, ast.If | ast.While | ast.For)
-            is_compound = is_flow or isinstance(node, ast.Try | ast.TryStar | ast.With | ast.Match)
+            is_compound = is_flow or isinstance(node, ast.Try | ast.TryStar | ast.With)
             leaves = is_compound and bool(scoping.jumps([node]))
             if mode is _Mode.NATIVE and (leaves or scoping.suspends([node])):
                 out += self.simple(node, mode)

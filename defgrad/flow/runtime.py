@@ -3,26 +3,34 @@
 from __future__ import annotations
 
 import operator
+import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from defgrad.errors import CheckError
-from defgrad.flow import outcomes
+import numpy as np
+
+from defgrad.errors import CheckError, Error, TraceError
+from defgrad.flow import matching, outcomes, standins
 from defgrad.flow.branching import choose, choose_value, here, then, truth
 from defgrad.flow.calls import callee
 from defgrad.flow.iteration import for_, iterable, while_
 from defgrad.flow.outcomes import NEXT, RAISED_AT, RETURN, Block, Outcome, Unreachable
-from defgrad.flow.subscripts import attribute_to_update, subscripted, to_update, updatable
+from defgrad.flow.places import Box
+from defgrad.flow.session import why_unset
+from defgrad.flow.standins import is_instance
+from defgrad.flow.subscripts import subscripted, to_read, to_set, to_update, updatable
+from defgrad.flow.text import template
+from defgrad.flow.watching import anything_may_change
 from defgrad.ops.effects import check_text
 from defgrad.source import user_source
-from defgrad.tracer.array import is_traced
+from defgrad.tracer.array import Array, is_traced
 from defgrad.tracer.buffers import born
-from defgrad.tracer.scope import state
+from defgrad.tracer.scope import Retrace, state
 
 __all__ = [
-    "attribute_to_update", "born", "callee", "for_", "iterable", "subscripted", "then",
-    "to_update", "updatable", "while_",
+    "anything_may_change", "born", "callee", "for_", "is_instance", "iterable", "matching",
+    "subscripted", "template", "then", "to_read", "to_set", "to_update", "updatable", "while_",
 ]  # fmt: skip
 
 _Thunk = Callable[[], Any]
@@ -46,11 +54,11 @@ def finish(outcome: Outcome | None) -> Any:
     return outcome.result
 
 
-def _nothing() -> None:
+def nothing() -> None:
     return None
 
 
-def if_(test: Any, body: Block, orelse: Block = _nothing) -> Outcome | None:
+def if_(test: Any, body: Block, orelse: Block) -> Outcome | None:
     if not is_traced(test):
         return body() if test else orelse()
     outcome = choose(truth(test), [orelse, body], [body, orelse], here("`if`"))
@@ -93,22 +101,44 @@ _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "LtE": operator.le,
     "Gt": operator.gt,
     "GtE": operator.ge,
-    "Is": operator.is_,
-    "IsNot": operator.is_not,
+    "Is": standins.is_same,
+    "IsNot": lambda left, right: not_(standins.is_same(left, right)),
     "In": lambda item, items: _contains(items, item),
     "NotIn": lambda item, items: not_(_contains(items, item)),
 }
 
 
+def _is_traced_scalar(x: Any) -> bool:
+    return isinstance(x, Array) and not x.ndim and is_traced(x)
+
+
 def _contains(items: Any, item: Any) -> Any:
-    if is_traced(items):
+    if is_traced(items) or (isinstance(items, np.ndarray) and is_traced(item)):
         return as_test((items == item).any())
-    if is_traced(item) and not item.shape and isinstance(items, tuple | list | set | frozenset):
-        found = False
-        for candidate in items:
-            found = found | (item == candidate)
-        return as_test(found)
-    return item in items
+    if _is_traced_scalar(item) and isinstance(items, range):
+        low, high = sorted((items[0], items[-1])) if items else (1, 0)
+        return as_test((low <= item) & (item <= high) & ((item - low) % items.step == 0))
+    listed = type(items) in (tuple, list)
+    if _is_traced_scalar(item):
+        listed = listed or type(items) in (set, frozenset)
+    elif listed:
+        listed = isinstance(item, int | float) and Array in set(map(type, items))
+    if not listed:
+        return item in items
+    found = False
+    for candidate in items:
+        found = found | as_test(candidate is item or item == candidate)
+    return found
+
+
+def compared(comparison: str, left: Any, right: Any) -> Any:
+    return _COMPARISONS[comparison](left, right)
+
+
+def type_test(comparison: str, function: Any, x: Any, other: Any) -> Any:
+    """`type(x) is other` and the like, where `function` is what `type` means."""
+    kind = standins.type_to_compare(x, other) if function is type else callee(function)(x)
+    return compared(comparison, kind, other)
 
 
 def compare(left: Any, comparison: str, operand: _Thunk, *more: Any) -> Any:
@@ -116,6 +146,27 @@ def compare(left: Any, comparison: str, operand: _Thunk, *more: Any) -> Any:
     right = operand()
     result = _COMPARISONS[comparison](left, right)
     return and_(result, lambda: compare(right, *more)) if more else result
+
+
+_FILTERED_OUT = object()
+
+
+def provided(consumer: Any, test: Any, item: _Thunk) -> Any:
+    """An item of a filtered comprehension that is handed to `sum`, `any` or `all`."""
+    if not (is_traced(test) and consumer in (sum, any, all)):
+        return item() if test else _FILTERED_OUT
+    result = Box("the item", 0 if consumer is sum else consumer is all)
+
+    def take() -> None:
+        result.set(item() if consumer is sum else as_test(item()))
+
+    choose(truth(test), [nothing, take], [item], here("filter"), [result])
+    return result.get()
+
+
+def present(items: Iterable[Any]) -> Iterable[Any]:
+    kept = (item for item in items if item is not _FILTERED_OUT)
+    return list(kept) if isinstance(items, list) else kept
 
 
 def assign(reader: types.FunctionType, value: Any) -> Any:
@@ -134,6 +185,39 @@ def raising(error: Any) -> Any:
     if isinstance(error, Exception) and state.scope is not None:
         vars(error)[RAISED_AT] = user_source()
     return error
+
+
+def catchable(kinds: Any = BaseException) -> Any:
+    """What a handler of `kinds` catches. Python would not raise what tracing does, so not that."""
+    error, scope = sys.exception(), state.scope
+    if scope is None:
+        return kinds
+    named = kinds if isinstance(kinds, tuple) else (kinds,)
+    if isinstance(error, Retrace | Unreachable) or why_unset(error, scope):
+        return ()
+    if any(isinstance(k, type) and issubclass(k, Error) and isinstance(error, k) for k in named):
+        scope.escaped = None
+        return kinds
+    if type(error) is NameError and "free variable" in str(error) and UnboundLocalError in named:
+        # In a block, the function's variables are free ones.
+        return NameError
+    return () if isinstance(error, TraceError) else kinds
+
+
+def finally_(body: Block, final: Block) -> Outcome | None:
+    """A `try` whose `finally` may jump, which then overrides how the body ended."""
+    try:
+        outcome = body()
+    except (Retrace, Error):
+        raise
+    except BaseException as error:
+        pending = error
+
+        def resume() -> None:
+            raise pending
+
+        return then(final(), resume)
+    return then(final(), lambda: outcome)
 
 
 def holds(test: Any, message: _Thunk | None) -> bool:

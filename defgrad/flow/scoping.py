@@ -32,19 +32,16 @@ def bound_names(nodes: Iterable[ast.AST]) -> set[str]:
             names.add(node.id)
         elif isinstance(node, ast.alias):
             names.add(node.asname or node.name.split(".")[0])
-        elif isinstance(node, ast.MatchMapping):
-            names.add(node.rest)
         elif isinstance(
-            node,
-            ast.FunctionDef
-            | ast.AsyncFunctionDef
-            | ast.ClassDef
-            | ast.ExceptHandler
-            | ast.MatchAs
-            | ast.MatchStar,
+            node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef | ast.ExceptHandler
         ):
             names.add(node.name)
     return {name for name in names if name}
+
+
+def binds_lazily(test: ast.expr) -> bool:
+    """Whether `test` has a `:=` that only runs for some values of its first operand."""
+    return isinstance(test, ast.BoolOp) and bool(bound_names(test.values[1:]))
 
 
 def declared(nodes: Iterable[ast.AST], kind: type[ast.Global | ast.Nonlocal]) -> set[str]:

@@ -13,6 +13,7 @@ from jax import lax
 from defgrad.errors import Error, located
 from defgrad.ir import DType, Graph, prim
 from defgrad.ir.expr import Opaque, per_graph
+from defgrad.source import Source
 
 _REACH_HOST = (prim.check, prim.hook, prim.callback)
 
@@ -87,19 +88,24 @@ class Failures:
         failure, dtypes = self.kinds[code - 1]
         message = failure.message.format(*map(_unpack_detail, status.details, dtypes))
         if isinstance(failure.error, Opaque):
-            return _copy_of(failure.error.value, message if dtypes else None, failure)
+            args = failure.error.value.args
+            args = (message, *args[1:]) if dtypes else args
+            return raised_again(failure.error.value, args, failure.source)
         if issubclass(failure.error, Error):
             return failure.error(message, failure.source)
-        return _noted(failure.error(message), failure)
+        return _noted(failure.error(message), failure.source)
 
 
-def _noted(error: BaseException, failure: prim.Failure) -> BaseException:
-    error.add_note(located("Raised at run time", failure.source))
+def _noted(error: BaseException, source: Source | None) -> BaseException:
+    error.add_note(located("Raised at run time", source))
     return error
 
 
-def _copy_of(original: BaseException, message: str | None, failure: prim.Failure) -> BaseException:
-    error = type(original).__new__(type(original))
-    error.args = original.args if message is None else (message, *original.args[1:])
+def raised_again(
+    original: BaseException, args: tuple[Any, ...], source: Source | None
+) -> BaseException:
+    """A fresh exception like `original`. Its class's `__init__` may not take `args`, so is not run."""
+    error = type(original).__new__(type(original), *original.__reduce__()[1])
+    error.args, error.__cause__ = args, original.__cause__
     vars(error).update({name: copy.copy(value) for name, value in vars(original).items()})
-    return _noted(error, failure)
+    return _noted(error, source)

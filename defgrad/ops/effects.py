@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import builtins
-import types
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -14,7 +12,9 @@ from defgrad.errors import CheckError, DTypeError, ShapeError
 from defgrad.ir import Type, prim
 from defgrad.ir.expr import Opaque
 from defgrad.ir.types import BOOL, as_dtype, is_complex
+from defgrad.lowering.status import raised_again
 from defgrad.ops import basic
+from defgrad.ops.deferred import Deferred
 from defgrad.source import Source, user_source
 from defgrad.tracer import tree
 from defgrad.tracer.array import Array, concrete, is_traced
@@ -78,15 +78,6 @@ def check(pred: ArrayLike, message: str = "A check failed.") -> None:
         raise CheckError(message)
 
 
-def _identity(fn: Any) -> object:
-    """Equal for the functions that two runs of one line make, if they behave alike."""
-    if isinstance(fn, types.MethodType | types.BuiltinMethodType):
-        return id(fn.__self__), id(getattr(fn, "__func__", None)), fn.__name__
-    if isinstance(fn, types.FunctionType) and not (fn.__defaults__ or fn.__kwdefaults__):
-        return id(fn.__code__), id(fn.__globals__), [id(cell) for cell in fn.__closure__ or ()]
-    return id(fn)
-
-
 def _call_later(fn: Callable[..., object], values: Sequence[Array], key: object) -> None:
     if state.scope is None:
         fn(*map(np.array, values))
@@ -94,48 +85,71 @@ def _call_later(fn: Callable[..., object], values: Sequence[Array], key: object)
         bind_all(prim.hook, [concrete(np.array(True)), *values], {"fn": Opaque(fn, repr(key))})
 
 
-def _split_arrays(x: Any) -> tuple[list[Array], Callable[[Sequence[Any]], Any], object]:
-    """The arrays in a container, a function that puts others in their places, and its key."""
-    leaves, structure = tree.flatten(x)
-    statics = [None if is_array(leaf) else leaf for leaf in leaves]
-
-    def rebuild(values: Sequence[Any]) -> Any:
-        remaining = iter(values)
-        return tree.unflatten(structure, [next(remaining) if s is None else s for s in statics])
-
-    arrays = [from_foreign(leaf) for leaf in leaves if is_array(leaf)]
-    return arrays, rebuild, (structure, hash(structure), list(map(id, statics)))
-
-
 def hook(x: _T, fn: Callable[[Any], object]) -> _T:
     """Return `x`, and at run time call `fn` with it as NumPy. `x` may be a container.
 
     Hooks run in program order, once for each execution of their line.
     """
-    arrays, rebuild, key = _split_arrays(x)
+    later = Deferred(fn, (x,))
 
     def call(*values: NDArray[Any]) -> None:
-        fn(rebuild(values))
+        later(values)
 
     call.__name__ = getattr(fn, "__name__", "hook")
-    _call_later(call, arrays, (_identity(fn), key))
+    _call_later(call, later.arrays, later.key)
     return x
+
+
+def _filled(literals: list[str], values: Sequence[NDArray[Any]], specs: list[str]) -> str:
+    return "".join(map(str.__add__, literals, [*map(format_value, values, specs), ""]))
+
+
+def with_text_later(text: str, use: Callable[[str], object], name: str, key: object) -> None:
+    """Call `use(text)` at run time, with the values that the traced arrays in it have then."""
+    literals, fields = split_placeholders(text)
+    specs = [spec for _, spec in fields]
+
+    def call(*values: NDArray[Any]) -> None:
+        use(_filled(literals, values, specs))
+
+    call.__name__ = name
+    _call_later(call, [value for value, _ in fields], (name, literals, specs, key))
+
+
+def raise_later(error: Exception, source: Source) -> None:
+    """Raise a copy of `error` at run time, with the values that its traced parts have then."""
+    text = error.args[0] if error.args and isinstance(error.args[0], str) else ""
+    literals, fields = split_placeholders(text)
+    contents = error.args, vars(error)
+    if not any(map(is_traced, tree.leaves(contents))) and not any(x.shape for x, _ in fields):
+        check_text(basic.operand(False), Opaque(error), text, source)
+        return
+
+    # A check carries only the scalars in a message, so this one is made on the host.
+    leaves, structure = tree.flatten(contents)
+    operands = [leaf._detached() for leaf in leaves if is_traced(leaf)]
+    statics = [None if is_traced(leaf) else leaf for leaf in leaves]
+    specs = [spec for _, spec in fields]
+
+    def throw(*values: NDArray[Any]) -> None:
+        remaining = iter(values)
+        filled = [next(remaining)[()] if x is None else x for x in statics]
+        args, attributes = tree.unflatten(structure, filled)
+        if specs:
+            args = (_filled(literals, list(remaining), specs), *args[1:])
+        copy = raised_again(error, args, source)
+        vars(copy).update({k: x for k, x in attributes.items() if k != "__notes__"})
+        raise copy
+
+    _call_later(throw, operands + [x for x, _ in fields], id(error))
 
 
 def print_later(*args: Any, **print_options: Any) -> None:
     """`print` at run time, with the values that traced arrays, also in strings, have then."""
     separator = print_options.pop("sep", None)
-    literals, fields = split_placeholders(
-        (" " if separator is None else separator).join(map(str, args))
-    )
-    specs = [spec for _, spec in fields]
-
-    def print(*values: NDArray[Any]) -> None:
-        shown = [*map(format_value, values, specs), ""]
-        builtins.print("".join(map(str.__add__, literals, shown)), **print_options)
-
-    key = literals, specs, {name: id(value) for name, value in print_options.items()}
-    _call_later(print, [value for value, _ in fields], key)
+    text = (" " if separator is None else separator).join(map(str, args))
+    key = {name: id(value) for name, value in print_options.items()}
+    with_text_later(text, lambda line: print(line, **print_options), "print", key)
 
 
 def print_value(x: _T, label: str | None = None) -> _T:
@@ -170,16 +184,17 @@ def callback(fn: Callable[..., Any], spec: Any, *args: Any) -> Any:
             f"Describe a callback's result with `dg.Spec(shape, dtype)`, not {spec!r}."
         )
     results = tuple(Type(tuple(leaf.shape), as_dtype(leaf.dtype)) for leaf in specs)
-    arrays, rebuild, key = _split_arrays(args)
+    later = Deferred(fn, args)
+    arrays = later.arrays
     name = getattr(fn, "__name__", "callback")
 
     def call(*values: NDArray[Any]) -> list[NDArray[Any]]:
-        given = tree.flatten_up_to(structure, fn(*rebuild(values)), f"The result of `{name}`")
+        given = tree.flatten_up_to(structure, later(values), f"The result of `{name}`")
         return [_conformed(x, type, name) for x, type in zip(given, results, strict=True)]
 
     call.__name__ = name
     if state.scope is None:
         return tree.unflatten(structure, map(concrete, call(*map(np.array, arrays))))
-    opaque = Opaque(call, repr((_identity(fn), key, structure)))
+    opaque = Opaque(call, repr((later.key, structure)))
     attrs = {"fn": opaque, "results": results, "lanes": ()}
     return tree.unflatten(structure, bind_all(prim.callback, arrays, attrs))

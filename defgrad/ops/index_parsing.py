@@ -10,7 +10,6 @@ import numpy as np
 from defgrad.config import options
 from defgrad.errors import ArgumentError, BoundsError, TraceError
 from defgrad.ir import Expr, Shape, prim
-from defgrad.ir.expr import ancestors
 from defgrad.ir.types import BOOL, INT32, INT64, is_integer
 from defgrad.ops import basic
 from defgrad.ops.effects import require
@@ -19,7 +18,7 @@ from defgrad.tracer.array import Array, concrete, is_traced
 from defgrad.tracer.bind import lift
 from defgrad.tracer.concreteness import specialise_on
 from defgrad.tracer.intake import is_array
-from defgrad.tracer.scope import active_scope
+from defgrad.tracer.scope import Scope, active_scope
 
 
 class Run(NamedTuple):
@@ -66,33 +65,44 @@ def checked_positions(index: Array, size: int, axis: int) -> Array:
     return index if checked else clip(index, 0, max(size - 1, 0))
 
 
-def _linear_form(x: int | Array) -> dict[Expr | None, int]:
-    """An integer scalar as a sum of multiples of nodes, with the constant term under `None`."""
-    if isinstance(x, int):
-        return {None: x}
-    goal = lift(active_scope(), x)
-    forms: dict[Expr, dict[Expr | None, int]] = {}
-    for node in ancestors([goal]):
-        terms: list[tuple[int, dict[Expr | None, int]]] = [(1, {node: 1})]
-        if node.op.multiple or node.type.shape or not is_integer(node.type.dtype):
-            continue
-        operands = [forms.get(operand) for operand in node.inputs]
-        parts = [form for form in operands if form is not None]
-        if node.op is prim.const:
-            terms = [(1, {None: int(node.attrs["value"].value)})]
-        elif len(parts) < len(operands):
-            pass
-        elif node.op in (prim.add, prim.sub):
-            terms = [(1, parts[0]), (1 if node.op is prim.add else -1, parts[1])]
-        elif node.op in (prim.neg, prim.convert):
-            terms = [(-1 if node.op is prim.neg else 1, parts[0])]
-        elif node.op is prim.mul:
-            for factor, other in (parts, parts[::-1]):
-                if factor.keys() == {None}:
-                    terms = [(factor[None], other)]
-        keys = {key for _, form in terms for key in form}
-        forms[node] = {key: sum(k * form.get(key, 0) for k, form in terms) for key in keys}
-    return forms[goal]
+def _terms(scope: Scope, node: Expr) -> list[tuple[int, Scope, Expr]]:
+    """An integer scalar as a sum of multiples of older nodes, if it is one."""
+    if node in scope.captures:
+        outside = scope.captures[node]
+        return [] if outside._scope is None else [(1, outside._scope, outside._value)]
+    if node.op in (prim.add, prim.sub):
+        sign = 1 if node.op is prim.add else -1
+        return [(1, scope, node.inputs[0]), (sign, scope, node.inputs[1])]
+    if node.op is prim.neg:
+        return [(-1, scope, node.inputs[0])]
+    if node.op is prim.convert and np.can_cast(node.inputs[0].type.dtype, node.type.dtype):
+        return [(1, scope, node.inputs[0])]
+    if node.op is prim.mul:
+        for factor, other in (node.inputs, node.inputs[::-1]):
+            if factor.op is prim.const:
+                return [(int(factor.attrs["value"].value), scope, other)]
+    return []
+
+
+def _distance(start: int | Array, stop: int | Array) -> int | None:
+    """`stop - start`, if that is the same whatever the traced values are."""
+    scope, distance = active_scope(), 0
+    factors: dict[Expr, tuple[int, Scope]] = {}
+    terms = [(k, scope, lift(scope, basic.operand(x))) for k, x in ((-1, start), (1, stop))]
+    while True:
+        for factor, scope, node in terms:
+            if node.op is prim.const:
+                distance += factor * int(node.attrs["value"].value)
+            elif factor := factor + factors.pop(node, (0,))[0]:
+                factors[node] = factor, scope
+        if not factors:
+            return distance
+        # The youngest node is a term of no other, so nothing is left that could cancel it.
+        node = max(factors, key=lambda node: node.serial)
+        factor, scope = factors.pop(node)
+        terms = [(factor * k, *term) for k, *term in _terms(scope, node)]  # type: ignore[misc]
+        if not terms:
+            return None
 
 
 def _bound(bound: Any) -> int | Array | None:
@@ -105,11 +115,7 @@ def _bound(bound: Any) -> int | Array | None:
 
 def _sliding_run(start: int | Array | None, stop: int | Array | None, step: int, size: int) -> Run:
     """A slice such as `i : i + 3`, whose position is traced but whose length is not."""
-    width = None
-    if start is not None and stop is not None and step > 0:
-        low, high = _linear_form(start), _linear_form(stop)
-        if all(low.get(key, 0) == high.get(key, 0) for key in (*low, *high) if key is not None):
-            width = high.get(None, 0) - low.get(None, 0)
+    width = None if start is None or stop is None or step < 0 else _distance(start, stop)
     if start is None or stop is None or width is None or width > size:
         for bound in (start, stop):
             if isinstance(bound, Array):
@@ -119,16 +125,16 @@ def _sliding_run(start: int | Array | None, stop: int | Array | None, step: int,
             "shape. Slice a fixed length, as in `x[i : i + 3]`, or keep every element:\n"
             "    dg.where(dg.arange(len(x)) < i, x, 0).sum()   instead of  x[:i].sum()"
         )
-    if width <= 0:
-        return Run(0, 0)
     run = Run(0, len(range(0, width, step)), step)
     first, last = basic.operand(start), basic.operand(stop)
     position = basic.select(first < 0, first + size, first)
     if options().checks:
-        fits = (position >= 0) & (position + run.span <= size) & ((first >= 0) | (last < 0))
+        fits = (first < 0) == (last < 0)
+        if run.length:
+            fits = fits & (position >= 0) & (position + run.span <= size)
         message = f"The slice {{}}:{{}} does not fit in an axis of size {size}, and a traced slice "
         require(fits, BoundsError, message + "cannot be cut short.", first, last)
-    return run._replace(start=position)
+    return run._replace(start=position) if run.length else Run(0, 0)
 
 
 def _run(item: slice, size: int) -> Run:

@@ -120,4 +120,6 @@ def getitem(x: Any, index: Any) -> Array:
         return access.select(x)
     if access.positions:
         return access.read(x)
-    return aliasing.view(x, aliasing.Window(access.read_block, access.write_block))
+    window = aliasing.Window(access.read_block, access.write_block)
+    items = index if isinstance(index, tuple) else (index,)
+    return aliasing.view(x, window, even_0d=any(item is Ellipsis for item in items))

@@ -79,10 +79,10 @@ def _tracking() -> bool:
     return state.scope is None or not state.scope.rewriting
 
 
-def view(x: Array, window: Window) -> Array:
-    """`window.read(x)`, as a view of `x`."""
+def view(x: Array, window: Window, even_0d: bool = False) -> Array:
+    """`window.read(x)`, as a view of `x`. A 0-d result is a copy, as a NumPy scalar is."""
     result = window.read(x)._detached(weak=False)
-    if _tracking() and x.shape and result.shape:
+    if _tracking() and x.shape and (result.shape or even_0d):
         earlier = x._alias.windows if x._alias else ()
         result._alias = Alias(root(x), (*earlier, window))
     return result

@@ -17,8 +17,8 @@ from numpy.typing import NDArray
 
 from defgrad.errors import TraceError
 from defgrad.ir.expr import clock
-from defgrad.tracer.intake import from_foreign, is_array, owner
-from defgrad.tracer.scope import Kind, Retrace, active_scope, state
+from defgrad.tracer.intake import from_foreign, is_array, owner, same_bits
+from defgrad.tracer.scope import Retrace, active_scope, state
 
 #: The places in converted code that make our arrays in place of NumPy's.
 _promoted_sites: set[object] = set()
@@ -32,6 +32,12 @@ def _references(site: object, value: Any) -> tuple[int, int]:
 _UNSHARED = _references(None, np.zeros(2)[:1])
 
 
+def _uniform(buffer: NDArray[Any]) -> NDArray[Any]:
+    """`buffer`, as a broadcast if its elements are all alike, so that no program has to store it."""
+    filled = np.broadcast_to(buffer.flat[0], buffer.shape) if buffer.size > 1 else buffer
+    return filled if same_bits(filled, buffer) else buffer
+
+
 def born(site: object, value: Any) -> Any:
     """Pass on the value of the expression at `site`, noting it if it is a new NumPy array."""
     if type(value) is not np.ndarray or state.scope is None:
@@ -43,7 +49,7 @@ def born(site: object, value: Any) -> Any:
     ):
         return value
     if site in _promoted_sites:
-        return from_foreign(value)
+        return from_foreign(_uniform(value))
     memory = owner(value)
     state.scope.trace.births[id(memory)] = (weakref.ref(memory), site, next(clock))
     return value
@@ -75,8 +81,8 @@ def before_write(buffer: NDArray[Any], traced: bool) -> None:
         return
     if traced:
         promote(buffer)
+    scope.trace.unwritten.clear()
     birth = _birth(buffer)
-    while scope is not None and (birth is None or birth[1] < scope.opened):
-        if scope.kind is Kind.CONTROL and (birth is not None or id(owner(buffer)) in scope.outer):
+    for watch in reversed(scope.watches):
+        if birth[1] < watch.since if birth else watch.is_outer(owner(buffer)):
             promote(buffer)
-        scope = scope.parent

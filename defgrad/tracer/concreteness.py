@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import collections
 import re
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from numpy.typing import NDArray
 
 from defgrad.errors import TraceError
-from defgrad.ir import prim
-from defgrad.ir.expr import ancestors
+from defgrad.ir import Expr, prim
+from defgrad.ir.dataflow import bits, sources
 from defgrad.tracer.scope import Retrace, Scope, state
 
 if TYPE_CHECKING:
@@ -19,8 +21,8 @@ _NUMBER = "Keep it as an array, or name the argument that it comes from in `stat
 _ADVICE = {
     "bool": (
         "Python needs True or False here, because this code was not converted: its source is "
-        "missing, it belongs to an installed library, or it is a generator or the filter of a "
-        "comprehension. Use the explicit forms:\n"
+        "missing, it belongs to an installed library or is called by one, it is an operator "
+        "method, or it decides what a generator or a comprehension yields. Use the explicit forms:\n"
         "    dg.cond(x > 0, lambda: a, lambda: b)      instead of  a if x > 0 else b\n"
         "    dg.while_loop(lambda x: x < 1, step, x)   instead of  while x < 1: x = step(x)"
     ),
@@ -55,23 +57,35 @@ def require_visible(x: Array) -> Scope:
     return scope
 
 
+def _deciding_inputs(node: Expr) -> Sequence[Expr]:
+    if node.op is not prim.get:
+        return node.inputs
+    whole = node.inputs[0]
+    return [whole.inputs[i] for i in bits(sources(whole)[node.attrs["index"]])]
+
+
 def specialise_on(x: Array) -> None:
     """If Python int and bool arguments alone decide `x`, trace again with their values."""
+    now = x._now()
+    if now._scope is None or state.scope is None or not now._scope.trace.integers:
+        return
+    integers = now._scope.trace.integers
     positions: set[int] = set()
-    pending = [x._now()]
+    seen, pending = {now._value}, collections.deque([(now._scope, now._value)])
     while pending:
-        array = pending.pop()
-        if array._scope is None:
-            continue
-        scope = array._scope
-        for node in ancestors([array._value]):
-            if node in scope.captures:
-                pending.append(scope.captures[node])
-            elif node in scope.trace.integers:
-                positions.add(scope.trace.integers[node])
-            elif node.op is prim.param:
-                return
-    if positions and state.scope is not None:
+        scope, node = pending.popleft()
+        inputs = _deciding_inputs(node)
+        if node in scope.captures:
+            outside = scope.captures[node]
+            if outside._scope is not None:
+                scope, inputs = outside._scope, [outside._value]
+        elif node in integers:
+            positions.add(integers[node])
+        elif node.op is prim.param:
+            return
+        pending += [(scope, operand) for operand in inputs if operand not in seen]
+        seen.update(inputs)
+    if positions:
         state.scope.trace.wanted_concrete |= positions
         raise Retrace
 
@@ -96,8 +110,18 @@ def placeholder(x: Array, spec: str) -> str:
     scope = state.scope
     if scope is None or scope.rewriting:
         return f"<traced {x._type}>"
+    scope.trace.unshown.add(len(scope.trace.formatted))
     scope.trace.formatted.append((x._detached(), spec))
     return f"<traced {x._type} #{len(scope.trace.formatted) - 1}>"
+
+
+def put_into_text(scope: Scope, first: int = 0) -> list[Array]:
+    """The integers, from marker `first` on, whose text is not for printing: a key, perhaps."""
+    trace = scope.trace
+    values = [
+        trace.formatted[i][0] for i in range(first, len(trace.formatted)) if i in trace.unshown
+    ]
+    return [x for x in values if not x.shape and x.dtype.kind in "iub"]
 
 
 def split_placeholders(text: str) -> tuple[list[str], list[tuple[Array, str]]]:
@@ -106,4 +130,5 @@ def split_placeholders(text: str) -> tuple[list[str], list[tuple[Array, str]]]:
     if scope is None:
         return [text], []
     parts = _MARKER.split(text)
+    scope.trace.unshown.difference_update(map(int, parts[1::2]))
     return parts[::2], [scope.trace.formatted[int(number)] for number in parts[1::2]]

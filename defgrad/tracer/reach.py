@@ -12,7 +12,7 @@ import functools
 import itertools
 import sys
 import types
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,35 +33,37 @@ _REFLECTION = frozenset(
 #: Attributes that Python, or a library's wrapper, reads for us.
 _IMPLICIT = frozenset({"__wrapped__", "__func__", "fget", "fset", "func"})
 _LOADS = frozenset({"LOAD_GLOBAL", "LOAD_DEREF", "LOAD_ATTR", "LOAD_METHOD", "LOAD_NAME"})
+_CLOSABLE = (list, tuple, dict, set)
 _ADDERS = frozenset({"append", "extend", "appendleft"})
 
 
 class Names(NamedTuple):
     globals: frozenset[str]
-    stored_globals: frozenset[str]
     #: Every name that may be an attribute.
     spelled: frozenset[str]
     #: The variables and attributes that are loaded for anything but adding to a collection.
     read: frozenset[str]
     added_to: frozenset[str]
+    imported: frozenset[str]
+    stored_cells: frozenset[str]
 
 
 @functools.lru_cache(maxsize=4096)
 def names_in(code: types.CodeType) -> Names:
     """The names that `code`, and the functions defined in it, use."""
     steps = [i for i in dis.get_instructions(code) if i.opname not in ("EXTENDED_ARG", "PUSH_NULL")]
-    uses = [(i.opname, i.argval) for i in steps if "GLOBAL" in i.opname]
     loads = [
         (step.argval, after.opname in _LOADS and after.argval in _ADDERS)
         for step, after in itertools.pairwise(steps)
         if step.opname in _LOADS
     ]
     own = Names(
-        frozenset(name for _, name in uses),
-        frozenset(name for opname, name in uses if opname != "LOAD_GLOBAL"),
+        frozenset(i.argval for i in steps if "GLOBAL" in i.opname or i.opname == "LOAD_NAME"),
         frozenset(code.co_names),
         frozenset(name for name, adds in loads if not adds),
         frozenset(name for name, adds in loads if adds),
+        frozenset(i.argval for i in steps if i.opname == "IMPORT_NAME"),
+        frozenset(i.argval for i in steps if i.opname in ("STORE_DEREF", "DELETE_DEREF")),
     )
     nested = [names_in(const) for const in code.co_consts if isinstance(const, types.CodeType)]
     return Names(*(frozenset().union(*column) for column in zip(own, *nested, strict=True)))
@@ -86,10 +88,26 @@ class Entry(NamedTuple):
     is_global: bool
 
 
+class Closed(NamedTuple):
+    """A long collection that has not been walked."""
+
+    collection: Any
+    label: str
+    length: int
+
+
 class Reach:
     """Walks out from `roots`, following only the attributes that the code on the way spells."""
 
-    def __init__(self, roots: Iterable[tuple[str, Any]]) -> None:
+    def __init__(
+        self,
+        roots: Iterable[tuple[str, Any]],
+        longest: int | None = None,
+        every_attribute: bool = False,
+    ) -> None:
+        """Collections of more than `longest` items are left in `closed`."""
+        self._longest = longest
+        self.closed: dict[int, Closed] = {}
         self.cells: list[tuple[types.CellType, str]] = []
         self.entries: list[Entry] = []
         #: (instance, the descriptor of one of its slots, label)
@@ -99,7 +117,6 @@ class Reach:
         self.collections: list[tuple[Any, str]] = []
         self.buffers: list[tuple[NDArray[Any], str]] = []
         self.arrays: list[tuple[Array, str]] = []
-        self.iterators: list[Any] = []
         self.functions: list[types.FunctionType] = []
 
         #: Every way in which each object was reached, by its id.
@@ -110,17 +127,24 @@ class Reach:
 
         self._seen: dict[int, Any] = {}
         self._seen_entries: set[tuple[int, str]] = set()
-        self._spelled: set[str] = set(_IMPLICIT)
+        self._spelled: set[str] = set(_IMPLICIT | _REFLECTION if every_attribute else _IMPLICIT)
         self._owners: list[tuple[Any, str]] = []
-        self._pending = collections.deque(roots)
+        self._pending: collections.deque[tuple[str, Any]] = collections.deque()
+        self.walk(roots)
+
+    def open_all(self) -> None:
+        self._longest = None
+        while self.closed:
+            self._visit_instance(*self.closed.popitem()[1][:2])
+        self.walk([("", None)])
+
+    def walk(self, roots: Iterable[tuple[str, Any]]) -> None:
+        self._pending += roots
         while self._pending:
             while self._pending:
                 self._visit(*self._pending.popleft())
             for owner, label in self._owners:
                 self._visit_attributes(owner, label)
-
-    def _is_new(self, value: Any) -> bool:
-        return type(value) not in _ATOMS and id(value) not in self._seen
 
     def _first_time(self, value: Any) -> bool:
         if id(value) in self._seen:
@@ -151,6 +175,8 @@ class Reach:
                 self._owners.append((value, label))
         elif isinstance(value, type):
             self._owners += [(cls, cls.__name__) for cls in value.__mro__ if is_user_class(cls)]
+        elif self._longest and type(value) in _CLOSABLE and len(value) > self._longest:
+            self.closed[id(value)] = Closed(value, label, len(value))
         else:
             self._visit_instance(value, label)
 
@@ -162,8 +188,6 @@ class Reach:
             if not set(map(type, items)) <= _ATOMS:
                 keys = value.keys() if isinstance(value, dict) else range(len(value))
                 self._pending += [(f"{label}[{k!r}]", v) for k, v in zip(keys, items, strict=True)]
-        elif isinstance(value, Iterator):
-            self.iterators.append(value)
         if hasattr(type(value), "_reaches"):
             self._pending.append((label, value._reaches()))
         elif type(value).__module__ != "builtins":
@@ -195,8 +219,11 @@ class Reach:
             ("defaults", function.__kwdefaults__),
         ]
         for name in names.globals:
-            if name in function.__globals__ or name in names.stored_globals:
-                self._add_entry(function.__globals__, function.__globals__, name, name, True)
+            self._add_entry(function.__globals__, function.__globals__, name, name, True)
+        package = function.__globals__.get("__package__")
+        for name in names.imported:
+            spellings = (name, name.partition(".")[0], f"{package}.{name}".rstrip("."))
+            self._pending += [(spelling, sys.modules.get(spelling)) for spelling in spellings]
 
     def _add_entry(
         self, owner: Any, namespace: Mapping[str, Any], name: str, label: str, is_global: bool
@@ -214,10 +241,11 @@ class Reach:
         if isinstance(namespace, Mapping):
             names = set(namespace) if everything else self._spelled & set(namespace)
             if isinstance(owner, type):
+                # An inherited attribute may be set on this class later.
+                names |= {n for n in self._spelled if hasattr(owner, n)}
                 # Python calls special methods without anyone spelling them.
                 names = {n for n in names if not n.startswith("__")}
-                methods = [m for n, m in namespace.items() if n[:2] == "__" and callable(m)]
-                self._pending += [(label, m) for m in methods if self._is_new(m)]
+                names |= {n for n, m in namespace.items() if n[:2] == "__" and callable(m)}
             elif plain and not is_global:
                 # One that the class provides now may be set on the instance later.
                 names |= {n for n in self._spelled if hasattr(type(owner), n)}

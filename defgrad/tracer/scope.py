@@ -16,6 +16,7 @@ from defgrad.ir.types import is_inexact
 from defgrad.source import Source
 
 if TYPE_CHECKING:
+    from defgrad.flow.watching import Watch
     from defgrad.tracer.array import Array
 
 
@@ -50,6 +51,16 @@ class Trace:
         self.steady_scalars: set[Literal] | None = None
         #: Traced values that were formatted into strings, by the number in their marker.
         self.formatted: list[tuple[Array, str]] = []
+        #: The numbers of those that no `print` or check has filled in.
+        self.unshown: set[int] = set()
+        #: The conditions that left a variable without a value, each with the error for reading it.
+        self.blamed: list[tuple[Exception, Array]] = []
+        #: For a Python container, by id, the others that it may be.
+        self.twins: dict[int, Any] = {}
+        #: NumPy arrays, by id, with our copies, for as long as nothing can have written to them.
+        self.unwritten: dict[int, tuple[NDArray[Any], Array]] = {}
+        #: The cells, by id, of the functions that were made before this trace.
+        self.outer_cells: dict[int, Any] = {}
         #: Why a variable has no value after traced control flow, by name.
         self.unset: dict[str, Exception] = {}
         #: The NumPy arrays that converted code made, by id: (a weak reference, where, when).
@@ -88,8 +99,10 @@ class Scope(Builder):
         self.captures: dict[Expr, Array] = {}
         #: Arrays from outside that were written here, by id, each with what it held before.
         self.writes: dict[int, tuple[Array, Any]] = {}
-        #: The ids of the NumPy arrays and iterators that this branch or loop can reach outside it.
-        self.outer: set[int] = set()
+        #: What watches each of the branches and loops that this is, or is in, outermost first.
+        self.watches: tuple[Watch, ...] = parent.watches if parent else ()
+        #: An exception that came out of a branch or a loop in this scope.
+        self.escaped: Exception | None = None
         #: Nodes that a rule has rebuilt with more results.
         self.replacements: dict[Expr, Expr] = {}
 

@@ -116,6 +116,19 @@ def leaves(tree: Any) -> list[Any]:
     return flatten(tree)[0]
 
 
+def is_mutable(kind: Any) -> bool:
+    """Whether a container of the kind in a `Structure` may be changed in place."""
+    return not (isinstance(kind, type) and issubclass(kind, tuple | type(None)))
+
+
+def mutable_containers(node: Any) -> list[Any]:
+    """The lists, dicts and instances in `node`, itself included, outermost first."""
+    if type(node) in PLAIN_LEAVES or (parts := _open(node)) is None:
+        return []
+    inner = [container for child in parts[2] for container in mutable_containers(child)]
+    return [node, *inner] if is_mutable(parts[0]) else inner
+
+
 def build(structure: Structure, leaves: Iterator[Any]) -> Any:
     """Rebuild a container from the next leaves."""
     if structure.kind is None:

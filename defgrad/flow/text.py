@@ -1,0 +1,79 @@
+"""Printing, warning and `%` formatting in converted code."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+from defgrad.ir.types import FLOAT64, INT64
+from defgrad.ops import basic
+from defgrad.ops.effects import print_later, with_text_later
+from defgrad.source import user_source
+from defgrad.tracer.array import is_traced
+from defgrad.tracer.concreteness import split_placeholders
+from defgrad.tracer.scope import state
+
+_CONVERSION = re.compile(r"%(?:\((\w+)\))?([-#0 +]*)(\d*)(\.\d+)?([a-zA-Z%])")
+
+
+def _must_wait(*texts: str) -> bool:
+    """Whether the text, or whether it appears at all, is known only at run time."""
+    if state.scope is None:
+        return False
+    return bool(state.scope.watches) or any(split_placeholders(text)[1] for text in texts)
+
+
+def print_in_order(*args: Any, **options: Any) -> None:
+    texts = [str(arg) for arg in args]
+    (print_later if _must_wait(*texts) else print)(*texts, **options)
+
+
+def warn_in_order(message: Any, category: Any = None, stacklevel: int = 1, **options: Any) -> None:
+    kind = type(message) if isinstance(message, Warning) else category or UserWarning
+    file, line = (user_source() or ("<unknown>", 0))[:2]
+
+    def warn(text: str) -> None:
+        warnings.warn_explicit(text, kind, file, line)
+
+    if _must_wait(str(message)):
+        with_text_later(str(message), warn, "warn", (id(kind), file, line))
+    else:
+        warnings.warn(message, category, stacklevel + 1, **options)
+
+
+def _formatted(x: Any, flags: str, width: str, precision: str, kind: str) -> str:
+    """A traced value under one `%` conversion."""
+    if kind in "sra":
+        return format(x, f"{'<' if '-' in flags else '>'}{width}" if width and not x.ndim else "")
+    whole = kind in "diuxXo"
+    sign = "+" if "+" in flags else " " * (" " in flags)
+    padding = "0" * ("0" in flags and "-" not in flags) + width
+    conversion = kind.replace("i", "d").replace("u", "d") if whole else precision + kind
+    spec = "<" * ("-" in flags) + sign + "#" * ("#" in flags) + padding + conversion
+    return format(basic.cast(x, INT64 if whole else FLOAT64), spec)
+
+
+class _Template(str):
+    def __mod__(self, args: Any) -> str:
+        named = isinstance(args, Mapping)
+        values = list(args.values() if named else args if isinstance(args, tuple) else [args])
+        conversions = [m for m in _CONVERSION.finditer(self) if m[5] != "%"]
+        if not any(map(is_traced, values)) or not (named or len(conversions) == len(values)):
+            return str(self) % args  # type: ignore[no-any-return]
+        remaining = iter(values)
+
+        def convert(match: re.Match[str]) -> str:
+            if match[5] == "%":
+                return "%"
+            name, *parts = match.groups("")
+            x = args[name] if name else next(remaining)
+            return _formatted(x, *parts) if is_traced(x) else f"%{''.join(parts)}" % (x,)
+
+        return _CONVERSION.sub(convert, self)
+
+
+def template(left: Any) -> Any:
+    """What to apply `%` to, in the place of `left`."""
+    return _Template(left) if type(left) is str and state.scope is not None else left
