@@ -1,0 +1,1 @@
+"""Ordinary NumPy programs from several fields. None of them knows of defgrad."""
