@@ -16,7 +16,8 @@ from defgrad.errors import ArgumentError, DTypeError, ShapeError
 from defgrad.ir import Shape
 from defgrad.ir.types import BOOL, INT64, as_dtype
 from defgrad.ops import basic
-from defgrad.ops.define import op
+from defgrad.ops.define import numpy_form, op
+from defgrad.tracer.aliasing import maybe_view
 from defgrad.ops.products import dot_general
 from defgrad.tracer.array import Array
 
@@ -225,3 +226,20 @@ def einsum(
         terms.append(product)
     result = _summed(terms[0], output)
     return basic.cast(basic.transpose(result.array, result.axes(output)), result_dtype)
+
+
+@numpy_form(np.einsum)
+def _numpy_einsum(
+    *operands: Any,
+    dtype: DTypeLike | None = None,
+    order: str = "K",
+    casting: str = "safe",
+    optimize: Any = True,
+) -> Array:
+    """NumPy gives a view of a lone operand in which nothing is summed."""
+    result = einsum(*operands, dtype=dtype, order=order, casting=casting, optimize=optimize)
+    text, inputs = _as_text(operands)
+    if len(inputs) > 1 or not isinstance(inputs[0], Array):
+        return result
+    (term,), output = _parse(text, [inputs[0]._detached()])
+    return maybe_view(result, inputs) if set(term.labels) <= set(output) else result

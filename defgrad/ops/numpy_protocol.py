@@ -19,7 +19,7 @@ from defgrad.ir.types import as_dtype
 from defgrad.ops import basic, logic, syntax, writing
 from defgrad.ops.define import NUMPY_FORMS
 from defgrad.ops.selection import Selection, map_selected
-from defgrad.tracer import buffers, tree
+from defgrad.tracer import aliasing, buffers, tree
 from defgrad.tracer.array import Array, is_traced
 from defgrad.tracer.concreteness import specialise_on
 from defgrad.tracer.intake import from_foreign, is_array
@@ -113,12 +113,15 @@ def in_numpy(function: Any, args: Sequence[Any], kwargs: dict[str, Any], lack: s
             f"{lack}, so it cannot take a traced {traced._type}. Write it with other functions, or "
             "call it through `dg.callback` (and `dg.custom_grad`, for its derivative)."
         )
-    args, kwargs = tree.unflatten(
-        structure, [np.asarray(x) if isinstance(x, Array) else x for x in leaves]
-    )
+    given = [np.asarray(x) if isinstance(x, Array) else x for x in leaves]
+    args, kwargs = tree.unflatten(structure, given)
 
     def adopt(x: Any) -> Any:
-        return from_foreign(x) if isinstance(x, np.ndarray | np.generic) and is_array(x) else x
+        if not (isinstance(x, np.ndarray | np.generic) and is_array(x)):
+            return x
+        pairs = zip(leaves, given, strict=True)
+        viewed = [a for a, b in pairs if isinstance(a, Array) and np.may_share_memory(x, b)]
+        return aliasing.maybe_view(from_foreign(x), viewed)
 
     return tree.map(adopt, function(*args, **kwargs))
 

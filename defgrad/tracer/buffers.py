@@ -23,6 +23,9 @@ from defgrad.tracer.scope import Retrace, active_scope, state
 #: The places in converted code that make our arrays in place of NumPy's.
 _promoted_sites: set[object] = set()
 
+_NOTED = frozenset({np.ndarray, tuple, list})
+_MOST_RESULTS = 16
+
 
 def _references(site: object, value: Any) -> tuple[int, int]:
     return sys.getrefcount(value), sys.getrefcount(value.base)
@@ -39,10 +42,19 @@ def _uniform(buffer: NDArray[Any]) -> NDArray[Any]:
 
 
 def born(site: object, value: Any) -> Any:
-    """Pass on the value of the expression at `site`, noting it if it is a new NumPy array."""
-    if type(value) is not np.ndarray or state.scope is None:
+    """Pass on the value of the expression at `site`, noting it if it is a new NumPy array.
+
+    So are those in a new, short tuple or list, such as `np.meshgrid` gives.
+    """
+    kind = type(value)
+    if kind not in _NOTED or state.scope is None or sys.getrefcount(value) > _UNSHARED[0]:
         return value
-    if sys.getrefcount(value) > _UNSHARED[0] or not is_array(value):
+    if kind is not np.ndarray:
+        if len(value) > _MOST_RESULTS or np.ndarray not in map(type, value):
+            return value
+        pending, value = list(value), None
+        return kind([born((site, i), pending.pop(0)) for i in range(len(pending))])
+    if not is_array(value):
         return value
     if value.base is not None and (
         sys.getrefcount(value.base) > _UNSHARED[1] or owner(value) is not value.base

@@ -236,7 +236,8 @@ class Operators:
         return ops.imag(self)
 
     def conj(self) -> Array:
-        return ops.conj(self)
+        # Unlike the function, NumPy's method returns a real array itself.
+        return ops.conj(self) if self.dtype.kind == "c" else self  # type: ignore[attr-defined, return-value]
 
     conjugate = conj
 
