@@ -129,10 +129,12 @@ def choose(
     construct: str,
     also: Iterable[Place] = (),
     ending: paths.Ending | None = None,
+    wording: Wording | None = None,
 ) -> Outcome | None:
     """Run `arms[index]`, where `watched` are the user's functions that the arms call."""
     names = [f"in branch {i}" for i in range(len(arms))]
-    wording = Wording(construct, ["if false", "if true"] if index.dtype == bool else names, _ADVICE)
+    names = ["if false", "if true"] if index.dtype == bool else names
+    wording = wording or Wording(construct, names, _ADVICE)
     ending = ending or paths.Ending()
     watch = Watch(watched, construct, [*ending.places, *also])
     try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import itertools
 import random
@@ -92,9 +93,36 @@ def _with_converted_function(higher_order: Any, function: Any, /, *args: Any, **
 
 
 def _construct(cls: type, /, *args: Any, **kwargs: Any) -> Any:
-    instance = object.__new__(cls)
+    instance: Any = object.__new__(cls)
+    # The `__init__` of a dataclass has no source, but it looks this method up on the instance.
+    attributes = getattr(instance, "__dict__", {})
+    if finish := conversion.users_method(instance, "__post_init__"):
+        attributes["__post_init__"] = finish
     callee(cls.__init__)(instance, *args, **kwargs)  # type: ignore[misc]
+    attributes.pop("__post_init__", None)
     return instance
+
+
+def _replace(instance: Any, /, **changes: Any) -> Any:
+    """`dataclasses.replace`."""
+    if not (dataclasses.is_dataclass(instance) and hasattr(instance, "__post_init__")):
+        return dataclasses.replace(instance, **changes)
+    kept = {f.name: getattr(instance, f.name) for f in dataclasses.fields(instance) if f.init}
+    return callee(type(instance))(**kept | changes)
+
+
+def _call_vectorized(vectorized: np.vectorize, /, *args: Any, **kwargs: Any) -> Any:
+    if not mentions_traced(args) or vectorized.signature or vectorized.excluded or kwargs:
+        return vectorized(*args, **kwargs)
+    from defgrad.flow.explicit import scan  # It calls this module in turn.
+
+    arrays = basic.broadcast_together([basic.operand(x) for x in args])
+    function = callee(vectorized.pyfunc)
+    _, ys = scan(lambda _, row: (None, function(*row)), None, [x.ravel() for x in arrays])
+    results = [y.reshape(arrays[0].shape) for y in (ys if isinstance(ys, tuple) else [ys])]
+    if vectorized.otypes:
+        results = [y.astype(code) for y, code in zip(results, vectorized.otypes, strict=True)]
+    return tuple(results) if isinstance(ys, tuple) else results[0]
 
 
 def _traced_item(x: Array, *index: Any) -> Any:
@@ -172,8 +200,12 @@ def callee(function: Any) -> Any:
     if isinstance(function, _FUNCTIONS):
         if function in OVERLOADS:
             return OVERLOADS[function]
+        if function is dataclasses.replace:
+            return _replace
         if function in _HIGHER_ORDER:
             return functools.partial(_with_converted_function, function)
+    if isinstance(function, np.vectorize):
+        return functools.partial(_call_vectorized, function)
     if _is_numpy(function):
         return functools.partial(_call_numpy, _ZEROED.get(function, function))
     if isinstance(function, type):

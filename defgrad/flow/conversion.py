@@ -18,6 +18,10 @@ from defgrad.tracer.scope import state
 _NAME = "_defgrad_function_"
 
 
+def _is_name(const: object, code: types.CodeType) -> bool:
+    return isinstance(const, str) and _NAME in const and const == code.co_qualname
+
+
 def _renamed(code: types.CodeType, name: str, qualified: str) -> types.CodeType:
     """`code` under the user's names, so that a traceback shows none of ours."""
 
@@ -26,7 +30,11 @@ def _renamed(code: types.CodeType, name: str, qualified: str) -> types.CodeType:
             return _renamed(const, name, qualified)
         return _renamed(const, const.co_name, f"{qualified}.<locals>.{const.co_name}")
 
-    consts = tuple(inner(c) if isinstance(c, types.CodeType) else c for c in code.co_consts)
+    # The body of a class holds its qualified name as a constant.
+    consts = tuple(
+        inner(c) if isinstance(c, types.CodeType) else qualified if _is_name(c, code) else c
+        for c in code.co_consts
+    )
     return code.replace(co_name=name, co_qualname=qualified, co_consts=consts)
 
 
@@ -108,9 +116,7 @@ def convert(function: types.FunctionType) -> types.FunctionType:
     if state.scope is not None and function.__closure__:
         state.scope.trace.outer_cells.update({id(cell): cell for cell in function.__closure__})
     key = (code, code.co_filename)
-    try:
-        new_code = _converted[key]
-    except KeyError:
+    if (new_code := _converted.get(key, code)) is code:
         if len(_converted) >= _MOST_REMEMBERED:
             _converted.clear()
         new_code = _converted.setdefault(key, _compile(function))

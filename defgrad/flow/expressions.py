@@ -15,6 +15,15 @@ BLOCK_PREFIX = "_defgrad_block_"
 _sites = itertools.count()
 #: The comparisons whose result no method of an array can decide.
 _ASKED_OF_PYTHON = (ast.In, ast.NotIn, ast.Is, ast.IsNot)
+#: The operators whose methods are not named as their nodes are.
+_OPERATORS: dict[type[ast.operator], str] = {
+    ast.Mult: "mul",
+    ast.MatMult: "matmul",
+    ast.Div: "truediv",
+    ast.BitAnd: "and",
+    ast.BitOr: "or",
+    ast.BitXor: "xor",
+}
 _TYPE_TESTS = (*_ASKED_OF_PYTHON, ast.Eq, ast.NotEq)
 
 
@@ -37,7 +46,7 @@ class Expressions(ast.NodeTransformer):
         self._can_defer = True
 
     def _replace(self, node: ast.expr, new: ast.expr) -> ast.expr:
-        return ast.fix_missing_locations(ast.copy_location(new, node))
+        return ast.copy_location(new, node)
 
     def _is_deferrable(self, node: ast.expr) -> bool:
         return self._can_defer and not scoping.suspends([node])
@@ -112,12 +121,13 @@ class Expressions(ast.NodeTransformer):
         chain = [node]
         while isinstance(chain[-1].left, ast.BinOp):
             chain.append(chain[-1].left)
-        chain[-1].left = self.visit(chain[-1].left)
-        for link in chain:
-            link.right = self.visit(link.right)
-            if isinstance(link.op, ast.Mod) and not isinstance(link.right, ast.Constant):
-                link.left = self._replace(link.left, call("template", link.left))
-        return self._noting_buffer(node)
+        result = self.visit(chain[-1].left)
+        for link in reversed(chain):
+            name = ast.Constant(
+                f"__{_OPERATORS.get(type(link.op), type(link.op).__name__.lower())}__"
+            )
+            result = ast.copy_location(call("binary", result, name, self.visit(link.right)), link)
+        return self._noting_buffer(result)
 
     def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
         if not self._is_deferrable(node):

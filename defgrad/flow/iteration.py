@@ -12,10 +12,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from defgrad.errors import ArgumentError, DTypeError, TraceError
-from defgrad.flow.branching import here, then, truth
-from defgrad.flow.looping import Loop, run_while
+from defgrad.flow.branching import choose, here, then, truth
+from defgrad.flow.looping import Loop, loop_wording, run_while
 from defgrad.flow.outcomes import BREAK, CONTINUE, NEXT, SKIP, Block, Outcome, redirected
 from defgrad.flow.places import Box
+from defgrad.flow.session import why_unset
 from defgrad.flow.subscripts import subscripted
 from defgrad.ir import Type
 from defgrad.ir.expr import clock
@@ -293,14 +294,25 @@ def _run_while(test: Callable[[], Any] | None, body: Block) -> Outcome | None:
     def step() -> Outcome | None:
         return retest(redirected(body(), CONTINUE, NEXT))
 
-    flag = running.get()
+    def in_graph(entry: Outcome | None) -> Outcome | None:
+        if entry is not None and NEXT not in entry.possible:
+            return entry
+        return run_while(running, step, [test, body], construct, (), entry, test is not None)
+
+    flag, construct, scope = running.get(), here("while loop"), active_scope()
+    escaped = scope.escaped
     try:
-        construct = here("while loop")
-        return run_while(running, step, [test, body], construct, (), outcome, test is not None)
-    except Exception:
+        return in_graph(outcome)
+    except Exception as error:
         if is_traced(flag):
             specialise_on(flag)
-        raise
+        if outcome is not None or not why_unset(error, scope):
+            raise
+    # A variable that starts as `None`, or without a value, may settle after the first iteration.
+    scope.escaped = escaped
+    arms: list[Block] = [lambda: None, lambda: in_graph(step())]
+    wording = loop_wording(construct)
+    return choose(truth(flag), arms, [test, body], construct, [running], wording=wording)
 
 
 def while_(test: Callable[[], Any] | None, body: Block, orelse: Block | None) -> Outcome | None:

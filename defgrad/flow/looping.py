@@ -31,6 +31,10 @@ _ADVICE = "A traced loop keeps each variable's shape. Give {} its final shape be
 _MOST_PASSES = 200
 
 
+def loop_wording(construct: str) -> Wording:
+    return Wording(construct, _PATHS, _ADVICE)
+
+
 def _head_key(joined: Joined) -> object:
     """All that tracing the body depends on."""
     if joined.form is None:
@@ -65,7 +69,7 @@ class Loop:
     condition: Array | None = None
 
     def __post_init__(self) -> None:
-        self._wording = Wording(self.construct, _PATHS, _ADVICE)
+        self._wording = loop_wording(self.construct)
         self._ending = paths.Ending()
         self._ending.store(self.entry)
         self._own: list[Place] = [*self.boxes, *self._ending.places, *self.entry.gaps]

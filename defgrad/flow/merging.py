@@ -211,7 +211,10 @@ def unify(
             name = name_of(place, tree.paths(structure)[i])
             shown = [_shown(value.leaves[i], value.arrays[i]) for value in values]
             if len(arrays) < len(values):
-                advice = "Only arrays and numbers can depend on traced values: make {} one."
+                advice = (
+                    "Only arrays and numbers, also in a tuple, list, dict or dataclass, can "
+                    "depend on traced values. Make {} one of those."
+                )
                 raise wording._replace(advice=advice).mismatch(TraceError, name, "value", shown)
             raise wording.mismatch(ShapeError, name, "shape", shown)
         dtype, weak = joined((array.dtype, array._weak) for array in arrays)

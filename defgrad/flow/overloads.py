@@ -1,4 +1,4 @@
-"""Python's built-in functions and `math`, for traced values."""
+"""Python's built-in functions, for traced values."""
 
 from __future__ import annotations
 
@@ -12,32 +12,20 @@ from typing import Any
 import numpy as np
 
 from defgrad import ops
-from defgrad.errors import DTypeError, ShapeError, TraceError
 from defgrad.flow import standins, text
 from defgrad.flow.branching import truth
 from defgrad.flow.expressions import RUNTIME
 from defgrad.flow.iteration import require_inner_iterator
+from defgrad.flow.scalar_math import MATH_FORMS, as_number
 from defgrad.flow.subscripts import either, mentions_traced
-from defgrad.ir import DType
-from defgrad.ir.types import BOOL, COMPLEX128, FLOAT64, INT64, is_complex, kind
+from defgrad.ir.types import BOOL, COMPLEX128, FLOAT64, INT64, kind
 from defgrad.ops import basic
 from defgrad.tracer import tree
 from defgrad.tracer.array import Array, is_traced
-from defgrad.tracer.concreteness import specialise_on
 from defgrad.tracer.intake import is_array
 from defgrad.tracer.promotion import joined
 
 _Function = Callable[..., Any]
-
-
-def _number(x: Any, dtype: DType) -> Array:
-    """`x` as the Python number that is stored as `dtype`."""
-    array = basic.weak_operand(x)
-    if array.size != 1:
-        raise ShapeError(f"Only one element can become a Python number, not all of {array._type}.")
-    if is_complex(array.dtype) and dtype not in (COMPLEX128, BOOL):
-        raise DTypeError("A complex value cannot become a real number. Take `.real` first.")
-    return basic.cast(basic.reshape(array, ()), dtype)._detached(weak=True)
 
 
 def _when_traced(original: _Function, traced: _Function) -> _Function:
@@ -48,7 +36,7 @@ def _when_traced(original: _Function, traced: _Function) -> _Function:
 
 
 def _complex(real: Any, imag: Any = 0.0) -> Array:
-    return _number(real, COMPLEX128) + 1j * _number(imag, COMPLEX128)
+    return as_number(real, COMPLEX128) + 1j * as_number(imag, COMPLEX128)
 
 
 def _extreme(original: _Function, beats: Callable[[Any, Any], Any]) -> _Function:
@@ -82,11 +70,11 @@ def _sum(items: Iterable[Any], /, start: Any = 0) -> Any:
 def _quantifier(decisive: bool) -> _Function:
     def call(items: Iterable[Any], /) -> Any:
         if isinstance(items, Array) and items.ndim == 1 and is_traced(items):
-            return _number((ops.any if decisive else ops.all)(items), BOOL)
+            return as_number((ops.any if decisive else ops.all)(items), BOOL)
         result: Any = not decisive
         for item in items:
             if is_traced(item):
-                test = _number(item, BOOL)
+                test = as_number(item, BOOL)
                 result = result | test if decisive else result & test
             elif bool(item) is decisive:
                 return decisive
@@ -108,6 +96,12 @@ def _is_scalar(x: Any) -> bool:
     return is_array(x) and not getattr(x, "shape", ())
 
 
+def _enumerated(arr: Any) -> Iterable[Any]:
+    if not isinstance(arr, Array):
+        return np.ndenumerate(arr)
+    return ((index, arr[index]) for index in np.ndindex(arr.shape))
+
+
 def _type(*args: Any, **kwargs: Any) -> Any:
     if len(args) != 3:
         return standins.type_of(*args) if len(args) == 1 else type(*args, **kwargs)
@@ -124,7 +118,7 @@ def python_numbers(x: Array) -> Any:
     """`x.tolist()`."""
     if x.ndim:
         return [python_numbers(row) for row in x]
-    return _number(x, {"b": BOOL, "f": FLOAT64, "c": COMPLEX128}.get(kind(x.dtype), INT64))
+    return as_number(x, {"b": BOOL, "f": FLOAT64, "c": COMPLEX128}.get(kind(x.dtype), INT64))
 
 
 def _next(iterator: Any, /, *default: Any) -> Any:
@@ -132,63 +126,13 @@ def _next(iterator: Any, /, *default: Any) -> Any:
     return next(iterator, *default)
 
 
-def _log(x: Array, base: Array | None = None) -> Array:
-    return ops.log(x) if base is None else ops.log(x) / ops.log(base)
-
-
-_MATH_FORMS: dict[str, _Function] = {
-    "log": _log,
-    "floor": lambda x: basic.cast(ops.floor(x), INT64),
-    "ceil": lambda x: basic.cast(ops.ceil(x), INT64),
-    "trunc": lambda x: basic.cast(x, INT64),
-    "fabs": ops.abs,
-    "fsum": ops.sum,
-    "degrees": lambda x: x * (180 / math.pi),
-    "radians": lambda x: x * (math.pi / 180),
-    "hypot": lambda *xs: functools.reduce(ops.hypot, xs[1:], ops.abs(xs[0])),
-    "dist": lambda p, q: ops.linalg.norm(p - q),
-    "remainder": lambda x, y: x - y * ops.round(x / y),
-}
-_MATH_NAMES = {"lgamma": "gammaln"}
-#: These take or give integers, which must not pass through a float.
-_INTEGER_MATH = frozenset({"factorial", "comb", "perm", "gcd", "lcm", "isqrt", "ldexp", "frexp"})
-
-
-def _named(name: str) -> Any:
-    return getattr(ops, name, None) or getattr(ops.special, name, None)
-
-
-def _isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Array:
-    a, b = _number(a, FLOAT64), _number(b, FLOAT64)
-    limit = ops.maximum(rel_tol * ops.maximum(abs(a), abs(b)), abs_tol)
-    return _number((a == b) | ((abs(a - b) <= limit) & ops.isfinite(limit)), BOOL)
-
-
-def _math(name: str) -> _Function:
-    def call(*args: Any) -> Array:
-        function = _MATH_FORMS.get(name) or _named(_MATH_NAMES.get(name, name))
-        if function is None or name in _INTEGER_MATH:
-            for traced in filter(is_traced, args):
-                specialise_on(traced)
-            raise TraceError(f"`math.{name}` cannot take a traced value. Use `dg` functions.")
-        whole = name in ("fsum", "dist")
-        operands = [basic.operand(x, FLOAT64) if whole else _number(x, FLOAT64) for x in args]
-        results = function(*(x._detached(weak=False) for x in operands))
-        return tree.map(lambda x: x._detached(weak=True), results)  # type: ignore[no-any-return]
-
-    return call
-
-
 OVERLOADS: dict[Any, _Function] = {
-    **{
-        function: _when_traced(function, _math(name))
-        for name, function in vars(math).items()
-        if callable(function) and not name.startswith("_") and name != "prod"
-    },
-    math.isclose: _when_traced(math.isclose, _isclose),
-    bool: _when_traced(bool, lambda x: _number(x, BOOL) if is_traced(x) else bool(x)),
-    int: _when_traced(int, lambda x: _number(x, INT64)),
-    float: _when_traced(float, lambda x: _number(x, FLOAT64)),
+    **{function: _when_traced(function, form) for function, form in MATH_FORMS.items()},
+    math.fsum: lambda items, /: _when_traced(math.fsum, MATH_FORMS[math.fsum])(list(items)),
+    np.ndenumerate: _enumerated,
+    bool: _when_traced(bool, lambda x: as_number(x, BOOL) if is_traced(x) else bool(x)),
+    int: _when_traced(int, lambda x: as_number(x, INT64)),
+    float: _when_traced(float, lambda x: as_number(x, FLOAT64)),
     complex: _when_traced(complex, _complex),
     min: _extreme(min, lambda new, old: new < old),
     max: _extreme(max, lambda new, old: new > old),

@@ -15,12 +15,12 @@ from defgrad.flow import matching, outcomes, standins
 from defgrad.flow.branching import choose, choose_value, here, then, truth
 from defgrad.flow.calls import callee
 from defgrad.flow.iteration import for_, iterable, while_
+from defgrad.flow.operands import binary
 from defgrad.flow.outcomes import NEXT, RAISED_AT, RETURN, Block, Outcome, Unreachable
 from defgrad.flow.places import Box
 from defgrad.flow.session import why_unset
 from defgrad.flow.standins import is_instance
 from defgrad.flow.subscripts import subscripted, to_read, to_set, to_update, updatable
-from defgrad.flow.text import template
 from defgrad.flow.watching import anything_may_change
 from defgrad.ops.effects import check_text
 from defgrad.source import user_source
@@ -29,8 +29,8 @@ from defgrad.tracer.buffers import born
 from defgrad.tracer.scope import Retrace, state
 
 __all__ = [
-    "anything_may_change", "born", "callee", "for_", "is_instance", "iterable", "matching",
-    "subscripted", "template", "then", "to_read", "to_set", "to_update", "updatable", "while_",
+    "anything_may_change", "binary", "born", "callee", "for_", "is_instance", "iterable", "matching",
+    "subscripted", "then", "to_read", "to_set", "to_update", "updatable", "while_",
 ]  # fmt: skip
 
 _Thunk = Callable[[], Any]
@@ -141,9 +141,9 @@ def type_test(comparison: str, function: Any, x: Any, other: Any) -> Any:
     return compared(comparison, kind, other)
 
 
-def compare(left: Any, comparison: str, operand: _Thunk, *more: Any) -> Any:
+def compare(left: Any, comparison: str, following: _Thunk, *more: Any) -> Any:
     """A chain such as `a < b <= c`, given as `a, "Lt", lambda: b, "LtE", lambda: c`."""
-    right = operand()
+    right = following()
     result = _COMPARISONS[comparison](left, right)
     return and_(result, lambda: compare(right, *more)) if more else result
 

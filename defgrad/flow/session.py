@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from defgrad.errors import TraceError, without_own_frames
+from defgrad.flow.headroom import headroom
 from defgrad.flow.outcomes import RAISED_AT, Unreachable, require_no_escape
 from defgrad.ir.prune import prune
 from defgrad.tracer import staging, tree
@@ -27,7 +28,8 @@ def why_unset(error: BaseException | None, scope: Scope) -> Exception | None:
 def run_user_code(scope: Scope, function: Callable[[], _R]) -> _R:
     """Call `function`. If it reads a variable that traced control flow gave up on, say why."""
     try:
-        result = function()
+        with headroom():
+            result = function()
     except Unreachable:
         raise TraceError(f"Every path through {scope.label} raises, so it has no result.") from None
     except Exception as error:

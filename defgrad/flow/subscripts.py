@@ -119,8 +119,9 @@ class _Subscripted:
 
     def __setitem__(self, index: Any, value: Any) -> None:
         target = self.target
-        if isinstance(target, np.ndarray):
-            buffers.before_write(target, mentions_traced(index) or mentions_traced(value))
+        if isinstance(target, np.ndarray | np.flatiter):
+            buffer = target.base if isinstance(target, np.flatiter) else target
+            buffers.before_write(buffer, mentions_traced(index) or mentions_traced(value))
         elif not isinstance(target, Array):
             watching.changing(target, index)
         if method := users_method(target, "__setitem__"):

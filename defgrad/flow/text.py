@@ -55,25 +55,20 @@ def _formatted(x: Any, flags: str, width: str, precision: str, kind: str) -> str
     return format(basic.cast(x, INT64 if whole else FLOAT64), spec)
 
 
-class _Template(str):
-    def __mod__(self, args: Any) -> str:
-        named = isinstance(args, Mapping)
-        values = list(args.values() if named else args if isinstance(args, tuple) else [args])
-        conversions = [m for m in _CONVERSION.finditer(self) if m[5] != "%"]
-        if not any(map(is_traced, values)) or not (named or len(conversions) == len(values)):
-            return str(self) % args  # type: ignore[no-any-return]
-        remaining = iter(values)
+def percent_formatted(template: str, args: Any) -> str:
+    """`template % args`."""
+    named = isinstance(args, Mapping)
+    values = list(args.values() if named else args if isinstance(args, tuple) else [args])
+    count = sum(match[5] != "%" for match in _CONVERSION.finditer(template))
+    if not any(map(is_traced, values)) or not (named or count == len(values)):
+        return template % args  # type: ignore[no-any-return]
+    remaining = iter(values)
 
-        def convert(match: re.Match[str]) -> str:
-            if match[5] == "%":
-                return "%"
-            name, *parts = match.groups("")
-            x = args[name] if name else next(remaining)
-            return _formatted(x, *parts) if is_traced(x) else f"%{''.join(parts)}" % (x,)
+    def convert(match: re.Match[str]) -> str:
+        if match[5] == "%":
+            return "%"
+        name, *parts = match.groups("")
+        x = args[name] if name else next(remaining)
+        return _formatted(x, *parts) if is_traced(x) else f"%{''.join(parts)}" % (x,)
 
-        return _CONVERSION.sub(convert, self)
-
-
-def template(left: Any) -> Any:
-    """What to apply `%` to, in the place of `left`."""
-    return _Template(left) if type(left) is str and state.scope is not None else left
+    return _CONVERSION.sub(convert, template)

@@ -17,8 +17,8 @@ from defgrad.ir import Shape
 from defgrad.ir.types import BOOL, INT64, as_dtype
 from defgrad.ops import basic
 from defgrad.ops.define import numpy_form, op
-from defgrad.tracer.aliasing import maybe_view
 from defgrad.ops.products import dot_general
+from defgrad.tracer.aliasing import maybe_view
 from defgrad.tracer.array import Array
 
 __all__ = ["einsum"]

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from defgrad.errors import DTypeError, ShapeError
+from defgrad.ir import prim
 from defgrad.ir.types import BOOL, FLOAT64, INT64, is_inexact, kind
 from defgrad.ops import basic, elementwise, logic
 from defgrad.ops.selection import Selection, map_selected
@@ -28,6 +29,16 @@ def is_number(x: Any) -> bool:
     return x._weak if isinstance(x, Array) else type(x) in WEAK_DTYPES
 
 
+def _is_negated(exponent: Array) -> bool:
+    """Whether it is negative or, if that is not known yet, is written as in `2 ** (-k - 1)`."""
+    if not is_traced(exponent):
+        return bool(constant_value(exponent) < 0)  # type: ignore[operator]
+    node = exponent._now()._value
+    while node.op in (prim.add, prim.sub):
+        node = node.inputs[0]
+    return node.op is prim.neg
+
+
 def on_numbers(function: _Function, *numbers: Any) -> Array:
     """Apply `function` to Python numbers, in Python's precision, to get a Python number."""
     operands = [basic.weak_operand(x) for x in numbers]
@@ -38,7 +49,7 @@ def on_numbers(function: _Function, *numbers: Any) -> Array:
         if function is elementwise.pow and is_traced(operands[1]):
             # The sign of the exponent decides between an int and a float.
             specialise_on(operands[1])
-        negative_power = function is elementwise.pow and (constant_value(operands[1]) or 0) < 0
+        negative_power = function is elementwise.pow and _is_negated(operands[1])
         if function is elementwise.divide or negative_power:
             dtype = FLOAT64
     return function(*(basic.cast(x, dtype) for x in operands))._detached(weak=True)

@@ -21,8 +21,8 @@ _NUMBER = "Keep it as an array, or name the argument that it comes from in `stat
 _ADVICE = {
     "bool": (
         "Python needs True or False here, because this code was not converted: its source is "
-        "missing, it belongs to an installed library or is called by one, it is an operator "
-        "method, or it decides what a generator or a comprehension yields. Use the explicit forms:\n"
+        "missing, it belongs to an installed library or is called by one, or it "
+        "decides what a generator or a comprehension yields. Use the explicit forms:\n"
         "    dg.cond(x > 0, lambda: a, lambda: b)      instead of  a if x > 0 else b\n"
         "    dg.while_loop(lambda x: x < 1, step, x)   instead of  while x < 1: x = step(x)"
     ),

@@ -31,7 +31,7 @@ _REFLECTION = frozenset(
     | {"deepcopy"}
 )
 #: Attributes that Python, or a library's wrapper, reads for us.
-_IMPLICIT = frozenset({"__wrapped__", "__func__", "fget", "fset", "func"})
+_IMPLICIT = frozenset({"__wrapped__", "__func__", "fget", "fset", "func", "pyfunc"})
 _LOADS = frozenset({"LOAD_GLOBAL", "LOAD_DEREF", "LOAD_ATTR", "LOAD_METHOD", "LOAD_NAME"})
 _CLOSABLE = (list, tuple, dict, set)
 _ADDERS = frozenset({"append", "extend", "appendleft"})

@@ -1,5 +1,6 @@
 """Each of Python's control constructs, on traced values, against plain Python."""
 
+import cmath
 import collections
 import dataclasses
 import itertools
@@ -323,6 +324,40 @@ def a_raise_that_is_not_reached(x):
 def traced_index_into_constants(xs):
     k = np.argmax(xs)
     return xs[k] * W[k] * [1.0, 2.0, 3.0, 4.0, 5.0][k] + xs[k - 1 : k + 1].sum()
+
+
+@case(0.5, 20.0)
+def variables_that_settle_after_one_iteration(x):
+    previous, k = None, 0
+    while x < 10:
+        x = x * 2 if previous is None else x + previous
+        if k > 0:
+            x = x + older  # noqa: F821
+        previous = older = x  # noqa: F841
+        k += 1
+    return x
+
+
+@case(0.3)
+def series_with_factorials(x):
+    total, k, term = 0.0, 0, 1.0
+    while abs(term) > 1e-15:
+        term = (-1) ** k * x**k / math.factorial(k)
+        total += term * 2**-k + x * math.comb(k, 2)
+        k += 1
+    z = cmath.exp(1j * x) * cmath.rect(x, 2.0)
+    extras = math.gcd(k, 6), math.isqrt(k), math.ldexp(x, k), math.fsum(x * i for i in range(3))
+    return total, z.imag, cmath.polar(z), extras
+
+
+@case(V)
+def numpy_that_takes_python(xs):
+    table = np.zeros((2, 2))
+    table.flat[1] = xs[0]
+    pair = [xs[1], 2.0]
+    ramp = np.vectorize(lambda x, y: x * y if x > 0 else 0.0)(xs, 2)
+    weighted = sum(i * x for (i,), x in np.ndenumerate(xs))
+    return table, np.eye(2) @ pair, [xs[0], 1] * W[:2], pair + [1], ramp, weighted  # noqa: RUF005
 
 
 @case(0.4, 3.2)

@@ -180,7 +180,7 @@ def nested_classes(x):
                 return super().get() + 1
             return super().get()
 
-    return Derived(x).get(), Derived.get.__name__, type("Made", (), {}).__module__
+    return Derived(x).get(), Derived.__qualname__, type("Made", (), {}).__module__
 
 
 def _doubled(f):
@@ -221,7 +221,7 @@ def deleting_and_unpacking(x):
         temporary = a * 2
         a, b = b, temporary
         del temporary
-    note: str
+    note: str  # noqa: F842
     size: int = len(middle)
     return max(*[a, b], *middle), {**table, "c": c}, size
 
@@ -260,6 +260,33 @@ def methods_and_properties(x):
     if x > 0:
         spring.length += 1
     return spring(x), spring[x], spring.length, spring.clipped(x), Spring.clipped(x)
+
+
+@dataclasses.dataclass
+class Length:
+    metres: float
+
+    def __post_init__(self):
+        if self.metres < 0:
+            self.metres = -self.metres
+
+    def __add__(self, other):
+        if not isinstance(other, Length):
+            return NotImplemented
+        return Length(self.metres + other.metres if self.metres > 2 else 0.0)
+
+    def __rmul__(self, k):
+        return Length(k * self.metres if k > 0 else 1.0)
+
+
+@case(-1.0, 3.0)
+def operators_and_post_init(x):
+    a = Length(x)
+    try:
+        a + 1
+    except TypeError as error:
+        message = str(error)
+    return a + a + a, x * a, 2 * a + dataclasses.replace(a, metres=-x), message
 
 
 def _positive(x):
@@ -307,6 +334,11 @@ def _power(x, n):
     return 1.0 if n == 0 else x * _power(x, n - 1)
 
 
+@case(1.001)
+def deep_recursion(x):
+    return x * _power(1.001, 700)
+
+
 @case((1.5, 4), (1.5, 2))
 def recursion_on_an_integer(x, n):
     return _power(x, n)
@@ -315,6 +347,16 @@ def recursion_on_an_integer(x, n):
 @pytest.mark.parametrize(("f", "calls"), case, ids=case.ids)
 def test_value(f, calls):
     assert_same_values(f, *calls)
+
+
+def test_long_expressions_and_chains(tmp_path):
+    file = tmp_path / "generated.py"
+    branches = "".join(f"    elif k == {i}:\n        y = {i}.0\n" for i in range(1, 60))
+    terms = " + ".join(["x * y"] * 250)
+    file.write_text(
+        f"def f(x, k=59):\n    if k == 0:\n        y = 0.0\n{branches}    return {terms}\n"
+    )
+    assert float(dg.defn(runpy.run_path(str(file))["f"])(2.0)) == 250 * 2 * 59
 
 
 def test_bound_methods_and_callable_objects():

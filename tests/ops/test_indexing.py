@@ -68,7 +68,7 @@ def test_concrete_indices(seed):
 
 
 def _is_mask(item):
-    return getattr(item, "dtype", None) == bool
+    return isinstance(item, np.ndarray) and item.dtype == bool
 
 
 def _valid_cases(rng, count, accept):
