@@ -82,7 +82,9 @@ def _respelled(
     if their_signature is None or our_signature is None:
         return list(args), kwargs
     their_parameters = list(their_signature.parameters.values())
-    if any(p.kind is p.VAR_POSITIONAL for p in their_parameters):
+    if any(
+        p.kind is p.VAR_POSITIONAL for p in [*their_parameters, *our_signature.parameters.values()]
+    ):
         return list(args), kwargs
     named = dict(zip(their_signature.parameters, args, strict=False)) | kwargs
     positional = []
