@@ -16,6 +16,7 @@ from defgrad.passes.flatten_dots import flatten_dots
 from defgrad.passes.hoist import hoist_invariants
 from defgrad.passes.in_place import order_reads_first
 from defgrad.passes.join_pads import join_pads
+from defgrad.passes.key_chains import break_key_chains
 from defgrad.passes.loop_matrices import lay_out_loop_matrices
 from defgrad.passes.powers import expand_powers
 from defgrad.passes.propagate import propagate
@@ -61,6 +62,7 @@ _EXPANDED_ON_CPU: list[_Pass] = [
     lay_out_loop_matrices,
     merge_slices,
     expand_powers,
+    break_key_chains,
     order_reads_first,
     fence_roundings,
     join_pads,

@@ -30,12 +30,12 @@ def _log_excess(a: Array, x: Array) -> Array:
 
 def _rate(a: Array, x: Array) -> Array:
     # The trapezoid rule, after a substitution under which both ends decay doubly exponentially.
-    step = 0.125 if x.dtype == FLOAT64 else 0.25
+    step = 0.1 if x.dtype == FLOAT64 else 0.2
     grid = np.arange(-3.75, 11, step)
     nodes = np.exp(grid - np.exp(-grid))
     weights = basic.operand(step * nodes * (1 + np.exp(-grid)), x.dtype)
     # The integral runs away from the bulk of the distribution, so that it does not cancel.
-    upwards = (x > a) & (x > 0.1)
+    upwards = (x > a) & (x > 0.25)
     scale = basic.stop_grad(where(upwards, 1, -basic.full(x._type, 1)) / (abs(x - a) + sqrt(x)))
     u = minimum(scale[..., None] * basic.operand(nodes, x.dtype), 10)
     density = exp(a[..., None] * u - x[..., None] * expm1(u))

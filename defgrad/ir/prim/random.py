@@ -7,8 +7,11 @@ from defgrad.ir.types import Type, as_dtype
 
 
 @primitive(elementwise=True, multiple=True, constant=True)
-def threefry(*words: Type) -> tuple[Type, Type]:
-    """The block cipher Threefry-2x32: from two words of key and two of counter, two of noise."""
+def threefry(*words: Type, rolled: bool) -> tuple[Type, Type]:
+    """The block cipher Threefry-2x32: from two words of key and two of counter, two of noise.
+
+    `rolled` asks for a loop over its rounds. The result is the same.
+    """
     word = words[0].with_dtype(as_dtype("uint32"))
     require_types("threefry", words, [word] * 4)
     return word, word

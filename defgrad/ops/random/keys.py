@@ -65,7 +65,7 @@ def _encrypted(key: Array, counters: list[Array]) -> list[Array]:
     """Two words for each counter. Keys lie along the last axis, and the others broadcast."""
     last = key.ndim - 1
     words = [basic.reshape(basic.slice_axis(key, last, i, i + 1), key.shape[:-1]) for i in (0, 1)]
-    return bind_all(prim.threefry, basic.broadcast_together([*words, *counters]), {})
+    return bind_all(prim.threefry, basic.broadcast_together([*words, *counters]), {"rolled": False})
 
 
 def subkeys(key: Array, shape: Shape) -> Array:
