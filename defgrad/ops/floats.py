@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import ml_dtypes
 from numpy.typing import DTypeLike
 
@@ -27,6 +29,11 @@ __all__ = [
     "nextafter",
     "signbit",
 ]
+
+
+def float_info(dtype: DType) -> Any:
+    """`np.finfo`, for bfloat16 too."""
+    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
 
 
 def unsigned(dtype: DType) -> DType:
@@ -96,7 +103,7 @@ def ldexp(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`x1 * 2**x2` for integers `x2`, even where the power alone would overflow."""
     (x,), exponent = _floats("ldexp", x1), basic.operand(x2)
     require_kind("ldexp", exponent.dtype, "biu")
-    info, word = ml_dtypes.finfo(x.dtype), unsigned(x.dtype)
+    info, word = float_info(x.dtype), unsigned(x.dtype)
     reach = -int(info.minexp)
     rest = clip(basic.cast(exponent, INT64), -3 * reach, 3 * reach)
     for _ in range(3):
@@ -111,7 +118,7 @@ def ldexp(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 def frexp(x: ArrayLike, /) -> tuple[Array, Array]:
     """`(m, e)` such that `x == m * 2**e`, with `0.5 <= abs(m) < 1` for a normal number."""
     (x,) = _floats("frexp", x)
-    info = ml_dtypes.finfo(x.dtype)
+    info = float_info(x.dtype)
     biased = basic.cast(reinterpret(abs(x), unsigned(x.dtype)) >> int(info.nmant), INT32)
     exponent = where(isfinite(x) & (biased > 0), biased + int(info.minexp), 0)
     return ldexp(x, -exponent), exponent

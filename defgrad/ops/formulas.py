@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 
-import ml_dtypes
 import numpy as np
 
 from defgrad.errors import ArgumentError
@@ -25,7 +24,7 @@ from defgrad.ops.elementwise import (
     round,
     trunc,
 )
-from defgrad.ops.floats import copysign
+from defgrad.ops.floats import copysign, float_info
 from defgrad.ops.logic import isinf, isnan, where
 from defgrad.tracer import staging
 from defgrad.tracer.array import Array
@@ -60,7 +59,7 @@ def reciprocal(x: ArrayLike, /) -> Array:
 @op
 def _numpy_reciprocal(x: ArrayLike, /) -> Array:
     (x,) = numbers(x)
-    return 1 / x if is_inexact(x.dtype) else basic.keep(abs(x) == 1, x)  # type: ignore[no-any-return]
+    return 1 / x if is_inexact(x.dtype) else basic.keep(abs(x) == 1, x)
 
 
 @op
@@ -216,7 +215,7 @@ def nan_to_num(
         return bind(prim.make_complex, *parts)
     if not is_inexact(x.dtype):
         return x  # type: ignore[no-any-return]
-    largest = float(ml_dtypes.finfo(x.dtype).max)
+    largest = float(float_info(x.dtype).max)
     result = where(isnan(x), basic.operand(nan, x.dtype), x)
     for sign, value in ((1, posinf), (-1, neginf)):
         stand_in = basic.operand(sign * largest if value is None else value, x.dtype)
@@ -242,7 +241,8 @@ def lcm(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """The least common multiple."""
     x1, x2 = basic.aligned(x1, x2)
     require_kind("lcm", x1.dtype, "iu")
-    return abs(floor_divide(x1, gcd(x1, x2)) * x2)
+    multiple: Array = floor_divide(x1, gcd(x1, x2)) * x2
+    return abs(multiple)
 
 
 arctan2 = atan2

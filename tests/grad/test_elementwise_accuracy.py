@@ -72,7 +72,10 @@ UNARY = {
     "log2": (dg.log2, lambda x: mp.log(x, 2), POSITIVE),
     "log10": (dg.log10, mp.log10, POSITIVE),
     "log1p": (dg.log1p, mp.log1p, points(-1)),
-    **{name: (getattr(dg, name), getattr(mp, name), ALL) for name in ("sin", "cos", "tan", "atan", "sinh", "cosh", "tanh", "asinh")},
+    **{
+        name: (getattr(dg, name), getattr(mp, name), ALL)
+        for name in ("sin", "cos", "tan", "atan", "sinh", "cosh", "tanh", "asinh")
+    },
     **{name: (getattr(dg, name), getattr(mp, name), UNIT) for name in ("asin", "acos", "atanh")},
     "acosh": (dg.acosh, mp.acosh, points(1)),
     "sinc": (dg.sinc, mp.sincpi, ALL),
@@ -90,12 +93,16 @@ UNARY = {
     "gamma": (special.gamma, mp.gamma, between_poles(ALL)),
     "gammaln": (special.gammaln, gammaln, between_poles(ALL)),
     "digamma": (special.digamma, mp.digamma, between_poles(ALL)),
-    "polygamma": (lambda x: special.polygamma(2, x), lambda x: mp.psi(2, x), between_poles(points(-21))),
+    "polygamma": (
+        lambda x: special.polygamma(2, x),
+        lambda x: mp.psi(2, x),
+        between_poles(points(-21)),
+    ),
     "i0": (special.i0, lambda x: mp.besseli(0, x), ALL),
     "i1": (special.i1, lambda x: mp.besseli(1, x), ALL),
     "i0e": (special.i0e, scaled_bessel(0), NONZERO),
     "i1e": (special.i1e, scaled_bessel(1), NONZERO),
-}  # fmt: skip
+}
 
 
 def pairs(xs, ys):
@@ -117,8 +124,12 @@ BINARY = {
     "logaddexp2": (dg.logaddexp2, lambda x, y: mp.log(2**x + 2**y, 2), pairs(ALL, ALL)),
     "xlogy": (special.xlogy, lambda x, y: x * mp.log(y), pairs(ALL, POSITIVE)),
     "xlog1py": (special.xlog1py, lambda x, y: x * mp.log1p(y), pairs(ALL, points(-1))),
-    "betaln": (special.betaln, lambda a, b: gammaln(a) + gammaln(b) - gammaln(a + b), pairs(POSITIVE, POSITIVE)),
-}  # fmt: skip
+    "betaln": (
+        special.betaln,
+        lambda a, b: gammaln(a) + gammaln(b) - gammaln(a + b),
+        pairs(POSITIVE, POSITIVE),
+    ),
+}
 
 
 def exact(f, point):

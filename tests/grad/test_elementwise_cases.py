@@ -18,7 +18,11 @@ def second(f):
 
 CASES = {
     "unused branch": (lambda x: dg.where(x > 1, dg.sqrt(x - 1), 3 * x), 0.5, 3),
-    "unused special functions": (lambda x: dg.where(x > 0, special.ndtri(x) + special.gamma(x) + dg.acosh(x), x), -1.0, 1),
+    "unused special functions": (
+        lambda x: dg.where(x > 0, special.ndtri(x) + special.gamma(x) + dg.acosh(x), x),
+        -1.0,
+        1,
+    ),
     "unused element": (lambda x: dg.log(x + np.array([0.0, 2.0]))[1], 0.0, 0.5),
     "replaced NaN": (lambda x: dg.nan_to_num(dg.sqrt(x)) + dg.fmax(dg.log(x), x), -1.0, 1),
     "a zero with a derivative": (dg.grad(lambda x: (dg.sqrt(x) - 2) ** 2), 4.0, 0.125),
@@ -34,14 +38,22 @@ CASES = {
     "hypot at the origin": (lambda x: dg.hypot(x, x), 0.0, 0),
     "atan2 at the origin": (lambda x: dg.atan2(x, 0.0) + dg.angle(x * 1j), 0.0, 0),
     "abs at zero": (lambda x: abs(x) + abs(x * 1j), 0.0, 0),
-    "squared abs": (dg.grad(lambda x: abs(x) ** 2 + abs(x * 2j) ** 2 + dg.hypot(x, x) ** 2), 0.0, 14),
+    "squared abs": (
+        dg.grad(lambda x: abs(x) ** 2 + abs(x * 2j) ** 2 + dg.hypot(x, x) ** 2),
+        0.0,
+        14,
+    ),
     "i0": (special.i0, 0.0, 0),
     "i1": (special.i1, 0.0, 0.5),
     "i1e": (special.i1e, 0.0, 0.5),
     "sinc twice": (dg.grad(dg.sinc), 0.0, -(math.pi**2) / 3),
     "sinc near zero": (dg.sinc, f32(1e-5), -3.28987e-5),
     "tanh thrice": (second(dg.tanh), 0.0, -2),
-    "log_ndtr thrice": (second(special.log_ndtr), -1.0, float(mp.diff(lambda x: mp.log(mp.ncdf(x)), -1, 3))),
+    "log_ndtr thrice": (
+        second(special.log_ndtr),
+        -1.0,
+        float(mp.diff(lambda x: mp.log(mp.ncdf(x)), -1, 3)),
+    ),
     "expit tail": (special.expit, f32(20), 2.06115e-9),
     "tanh tail": (dg.tanh, f32(10), 8.24461e-9),
     "expm1 tail": (dg.expm1, f32(-20), 2.06115e-9),
@@ -54,7 +66,7 @@ CASES = {
     "clip at a bound": (lambda x: dg.clip(x, 0, 1), 1.0, 1),
     "remainder by a rounded quotient": (lambda y: 1.0 % y, 0.1, -9),
     "rounding": (lambda x: dg.round(x, 1) + x // 0.3 + dg.sign(x) + dg.trunc(x), 1.26, 0),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -16,12 +16,23 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 INF, NAN = math.inf, math.nan
 SPECIAL = [0.0, -0.0, INF, -INF, NAN, 1.0, -1.0, 2.0, -2.0, 0.5, -0.5, 3.0, -3.0, 2.5]
-ELEMENTARY = "sqrt exp expm1 log log1p log2 log10 sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh".split()
+ELEMENTARY = """
+    sqrt exp expm1 log log1p log2 log10 sin cos tan asin acos atan sinh cosh tanh asinh acosh
+    atanh
+""".split()
 UNARY = (
     ELEMENTARY
-    + "abs ceil floor trunc round rint sign signbit square reciprocal negative positive isfinite isinf isnan isposinf isneginf isreal iscomplex cbrt exp2 fabs deg2rad rad2deg angle nan_to_num modf frexp".split()
+    + """
+    abs ceil floor trunc round rint sign signbit square reciprocal negative positive isfinite
+    isinf isnan isposinf isneginf isreal iscomplex cbrt exp2 fabs deg2rad rad2deg angle
+    nan_to_num modf frexp
+""".split()
 )
-BINARY = "add subtract multiply divide pow float_power remainder fmod floor_divide divmod atan2 hypot logaddexp logaddexp2 copysign nextafter heaviside equal not_equal less less_equal greater greater_equal".split()
+BINARY = """
+    add subtract multiply divide pow float_power remainder fmod floor_divide divmod atan2 hypot
+    logaddexp logaddexp2 copysign nextafter heaviside equal not_equal less less_equal greater
+    greater_equal
+""".split()
 EITHER_ZERO = ["maximum", "minimum", "fmax", "fmin"]
 
 
@@ -113,7 +124,10 @@ def test_complex_sign():
     np.testing.assert_allclose(got, [0, 0.6 + 0.8j, 0.6 - 0.8j, 1, complex(NAN, NAN)])
 
 
-SPECIALS = "expit logit log_expit entr erf erfc erfinv ndtr log_ndtr ndtri gamma gammaln digamma i0 i1 i0e i1e".split()
+SPECIALS = """
+    expit logit log_expit entr erf erfc erfinv ndtr log_ndtr ndtri gamma gammaln digamma i0 i1
+    i0e i1e
+""".split()
 
 
 def test_special_functions_at_special_points():

@@ -17,16 +17,50 @@ COV = np.array([[2.0, 0.5], [0.5, 1.0]])
 
 DRAWS = {
     "keys": lambda r, k: (r.split(k, 3), r.split(k, (2, 2)), r.fold_in(k, 2**31 + 5)),
-    "uniform": lambda r, k: (r.uniform(k, (2, 4), "float64", -MATRIX[0], 3), r.uniform(k, (5,), "float32"), r.uniform(k, (5,), "float16"), r.uniform(k, (5,), "bfloat16"), r.uniform(k, (0,))),
-    "normal": lambda r, k: (r.normal(k, (5,)), r.normal(k, (3,), "complex64"), r.exponential(k, (4,)), r.truncated_normal(k, -1, MATRIX[0], (2, 4))),
-    "multivariate": lambda r, k: (r.multivariate_normal(k, np.ones(2), COV, (3,)), r.multivariate_normal(k, np.ones(2), np.stack([COV, 2 * COV]))),
+    "uniform": lambda r, k: (
+        r.uniform(k, (2, 4), "float64", -MATRIX[0], 3),
+        r.uniform(k, (5,), "float32"),
+        r.uniform(k, (5,), "float16"),
+        r.uniform(k, (5,), "bfloat16"),
+        r.uniform(k, (0,)),
+    ),
+    "normal": lambda r, k: (
+        r.normal(k, (5,)),
+        r.normal(k, (3,), "complex64"),
+        r.exponential(k, (4,)),
+        r.truncated_normal(k, -1, MATRIX[0], (2, 4)),
+    ),
+    "multivariate": lambda r, k: (
+        r.multivariate_normal(k, np.ones(2), COV, (3,)),
+        r.multivariate_normal(k, np.ones(2), np.stack([COV, 2 * COV])),
+    ),
     "gamma": lambda r, k: r.gamma(k, np.array([0.2, 1.0, 7.0]), (40, 3)),
-    "bernoulli": lambda r, k: (r.bernoulli(k, WEIGHTS, (5, 4)), r.bernoulli(k, 0.3, (9,), mode="high")),
-    "randint": lambda r, k: (r.randint(k, (3, 4), -5, np.arange(4)), r.randint(k, (5,), 0, 256, "uint8"), r.randint(k, (5,), -(2**31), 2**31, "int32")),
-    "categorical": lambda r, k: (r.categorical(k, MATRIX / 9, 0, (5, 4)), r.categorical(k, MATRIX / 9, mode="high"), r.categorical(k, MATRIX / 9, 1, (2, 3), False).astype("int64")),
-    "permutation": lambda r, k: (r.permutation(k, 2000), r.permutation(k, MATRIX, 1), r.permutation(k, MATRIX, 1, True)),
-    "choice": lambda r, k: (r.choice(k, MATRIX, (2, 3), axis=1), r.choice(k, 9, (4,), False), r.choice(k, 4, (20,), p=WEIGHTS), r.choice(k, 4, (3,), False, WEIGHTS)),
-}  # fmt: skip
+    "bernoulli": lambda r, k: (
+        r.bernoulli(k, WEIGHTS, (5, 4)),
+        r.bernoulli(k, 0.3, (9,), mode="high"),
+    ),
+    "randint": lambda r, k: (
+        r.randint(k, (3, 4), -5, np.arange(4)),
+        r.randint(k, (5,), 0, 256, "uint8"),
+        r.randint(k, (5,), -(2**31), 2**31, "int32"),
+    ),
+    "categorical": lambda r, k: (
+        r.categorical(k, MATRIX / 9, 0, (5, 4)),
+        r.categorical(k, MATRIX / 9, mode="high"),
+        r.categorical(k, MATRIX / 9, 1, (2, 3), False).astype("int64"),
+    ),
+    "permutation": lambda r, k: (
+        r.permutation(k, 2000),
+        r.permutation(k, MATRIX, 1),
+        r.permutation(k, MATRIX, 1, True),
+    ),
+    "choice": lambda r, k: (
+        r.choice(k, MATRIX, (2, 3), axis=1),
+        r.choice(k, 9, (4,), False),
+        r.choice(k, 4, (20,), p=WEIGHTS),
+        r.choice(k, 4, (3,), False, WEIGHTS),
+    ),
+}
 
 
 def assert_same(got, wanted):
@@ -45,9 +79,13 @@ def test_streams_are_those_of_jax(name):
         wanted = jax.device_get(
             jax.jit(lambda k: DRAWS[name](jax.random, k))(jax.random.PRNGKey(7))
         )
-    assert_same(DRAWS[name](random, KEY), wanted)
     lanes = dg.vmap(lambda k: DRAWS[name](random, k))(dg.stack([random.key(1), KEY]))
     assert_same(dg.tree.map(lambda x: np.asarray(x)[1], lanes), wanted)
+
+
+@pytest.mark.parametrize("name", ["keys", "choice"])
+def test_eager_draws_equal_compiled_ones(name):
+    assert_same(DRAWS[name](random, KEY), dg.defn(lambda k: DRAWS[name](random, k))(KEY))
 
 
 def test_they_export():

@@ -64,7 +64,9 @@ def _times_i(z: Array) -> Array:
 
 
 def _tan_slope(x: Array, out: Array) -> Array:
-    return bind(prim.tanh_slope, _times_i(x)) if is_complex(x.dtype) else 1 + out**2
+    if is_complex(x.dtype):
+        return bind(prim.tanh_slope, _times_i(x), _times_i(out))
+    return 1 + out**2
 
 
 def _asin_slope(x: Array) -> Array:
@@ -83,8 +85,8 @@ partials(prim.atan, lambda g, x, out: g * bind(prim.atan_slope, x))
 partials(prim.sinh, lambda g, x, out: g * cosh(x))
 partials(prim.cosh, lambda g, x, out: g * sinh(x))
 # `1 - out**2` and `out * (1 - out)` cancel to zero in the tails.
-partials(prim.tanh, lambda g, x, out: g * bind(prim.tanh_slope, x))
-partials(prim.expit, lambda g, x, out: g * (0.25 * bind(prim.tanh_slope, 0.5 * x)))
+partials(prim.tanh, lambda g, x, out: g * bind(prim.tanh_slope, x, out))
+partials(prim.expit, lambda g, x, out: g * bind(prim.expit_slope, x, out))
 partials(prim.asinh, lambda g, x, out: g * bind(prim.asinh_slope, x))
 # Adding 1 would turn an imaginary part of -0.0 into 0.0, which is across the branch cut.
 partials(prim.acosh, lambda g, x, out: g * (rsqrt(x - 1) * rsqrt(x - -1)))
@@ -96,7 +98,9 @@ def _vanishing(x: Array, slope: Array) -> Array:
     return where(isinf(x), 0, x) * slope
 
 
-partials(prim.tanh_slope, lambda g, x, out: g * (-2 * tanh(x) * out))
+partials(prim.tanh_slope, lambda g, x, value, out: g * (-2 * value * out), None)
+# `1 - 2 * value` would cancel near zero.
+partials(prim.expit_slope, lambda g, x, value, out: g * (-tanh(0.5 * x) * out), None)
 partials(prim.atan_slope, lambda g, x, out: g * (-2 * _vanishing(x, out) * out))
 partials(prim.asinh_slope, lambda g, x, out: g * (-_vanishing(x, out) * out * out))
 partials(prim.parabola, lambda g, x, out, roots: g * (sum(roots) - 2 * x))

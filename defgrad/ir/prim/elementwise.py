@@ -63,8 +63,9 @@ hypot = pointwise("hypot", "f")
 sinc = pointwise("sinc", "fc")
 
 # Parts of derivatives. Spelled out, they or their own derivatives would cancel or overflow.
-#: `1 / cosh(x)**2`.
+#: These two take `x` and the function's value there, which only saves work.
 tanh_slope = pointwise("tanh_slope", "fc")
+expit_slope = pointwise("expit_slope", "fc")
 #: `1 / (1 + x**2)`.
 atan_slope = pointwise("atan_slope", "fc")
 #: `1 / sqrt(1 + x**2)`.

@@ -93,10 +93,17 @@ def _sinc(x: Value, *, order: int) -> Value:
 
 
 @kernel(prim.tanh_slope)
-def _tanh_slope(x: Value) -> Value:
-    decay = lax.exp(where(lax.real(x) < 0, x, -x) if is_complex(x) else -abs(x))
-    sech = 2 * decay / (1 + decay * decay)
-    return sech * sech
+def _tanh_slope(x: Value, tanh: Value) -> Value:
+    if not is_complex(x):
+        return lax.exp(-2 * abs(x)) * (1 + abs(tanh)) ** 2
+    left = lax.real(x) < 0
+    return lax.exp(2 * where(left, x, -x)) * (1 + where(left, -tanh, tanh)) ** 2
+
+
+@kernel(prim.expit_slope)
+def _expit_slope(x: Value, expit: Value) -> Value:
+    left = (lax.real(x) if is_complex(x) else x) < 0
+    return lax.exp(where(left, x, -x)) * where(left, 1 - expit, expit) ** 2
 
 
 @kernel(prim.asinh_slope)

@@ -118,10 +118,10 @@ def _zeta_sum(n: int | Value, x: Value) -> Value:
     log_factorial = math.lgamma(n + 1) if isinstance(n, int) else _gammaln(n + 1)
     unit = math.e ** (log_factorial / (n + 1))
     r = 1 / (x + _SHIFT)
-    terms, rising = [], n + 1
+    terms, rising = [], n + 1.0
     for k, b in _bernoulli(x):
         terms.append(rising * (b / math.factorial(k)))
-        rising = rising * (1.0 * (n + k) * (n + k + 1))
+        rising = rising * ((n + k) * (n + k + 1))
     tail = (unit / (x + _SHIFT)) ** n * (unit * (1 / n + r * (0.5 + r * polynomial(r * r, terms))))
     return _sum([tail, *((unit / (x + k)) ** (n + 1) for k in reversed(range(_SHIFT)))])
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+
 import jax
 import numpy as np
 from jax import lax
@@ -35,4 +37,5 @@ def _twenty_rounds(key0: Value, key1: Value, left: Value, right: Value) -> tuple
 @lowers(prim.threefry)
 def _threefry(*words: Value, rolled: bool) -> tuple[Value, ...]:
     # On a CPU, JAX's primitive is a loop that goes through memory five times.
-    return tuple((threefry2x32_p.bind if rolled else _twenty_rounds)(*words))
+    cipher: Callable[..., Sequence[Value]] = threefry2x32_p.bind if rolled else _twenty_rounds
+    return tuple(cipher(*words))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 
-import ml_dtypes
 from numpy.typing import DTypeLike
 
 from defgrad.errors import ArgumentError, ShapeError
@@ -13,7 +12,7 @@ from defgrad.ir.types import FLOAT32, as_dtype, is_complex, real_dtype
 from defgrad.ops import basic, linalg
 from defgrad.ops.define import op
 from defgrad.ops.elementwise import clip, log, log1p, sqrt
-from defgrad.ops.floats import nextafter, reinterpret, unsigned
+from defgrad.ops.floats import float_info, nextafter, reinterpret, unsigned
 from defgrad.ops.formulas import logaddexp
 from defgrad.ops.logic import where
 from defgrad.ops.random.arguments import draw_shape, float_dtype
@@ -29,7 +28,7 @@ __all__ = ["exponential", "multivariate_normal", "normal", "truncated_normal", "
 
 def unit_uniform(key: Array, shape: Shape, dtype: DType) -> Array:
     """Uniform on [0, 1): random digits under the exponent of 1, less 1."""
-    digits, word = ml_dtypes.finfo(dtype).nmant, unsigned(dtype)
+    digits, word = float_info(dtype).nmant, unsigned(dtype)
     source = as_dtype("uint8") if digits < 8 else word
     fraction = basic.cast(random_bits(key, shape, source), word) >> (8 * source.itemsize - digits)
     one = int(dtype.type(1).view(word))
@@ -59,7 +58,7 @@ def standard_normal(key: Array, shape: Shape, dtype: DType) -> Array:
         parts = (standard_normal(part, shape, real_dtype(dtype)) for part in subkeys(key, (2,)))
         return bind(prim.make_complex, *(part * math.sqrt(0.5) for part in parts))
     # The interval is open, since `erfinv(-1)` is infinite.
-    low = basic.full(Type((), dtype), float(ml_dtypes.finfo(dtype).epsneg) - 1)
+    low = basic.full(Type((), dtype), float(float_info(dtype).epsneg) - 1)
     return math.sqrt(2) * bind(prim.rough_erfinv, unit_uniform(key, shape, dtype) * 2 + low)
 
 
@@ -87,7 +86,7 @@ def _truncated_normal(key: Array, lower: Array, upper: Array, *, shape: Shape) -
     # The distribution function is inverted in logarithms, and mirrored so that the interval leans
     # to the left. Otherwise one that lies in a tail would have no digits to draw from.
     dtype = promote_types(lower.dtype, FLOAT32)
-    info = ml_dtypes.finfo(dtype)
+    info = float_info(dtype)
     far = math.sqrt(info.max) / 4
     low, high = (clip(basic.cast(x, dtype), -far, far) for x in (lower, upper))
     side = where(low + high > 0, -1, basic.operand(1, dtype))
@@ -125,7 +124,7 @@ def _square_root(cov: Array, method: str) -> Array:
     else:
         raise ArgumentError(f'`method` must be "cholesky", "eigh" or "svd", not {method!r}.')
     # Rounding leaves the zero eigenvalues of a singular matrix on either side of zero.
-    noise = float(ml_dtypes.finfo(cov.dtype).eps) * abs(variances).sum(-1, keepdims=True)
+    noise = float(float_info(cov.dtype).eps) * abs(variances).sum(-1, keepdims=True)
     is_zero = (variances <= 0) & (variances >= -cov.shape[-1] * noise)
     return axes * sqrt(where(is_zero, 0, variances))[..., None, :]
 

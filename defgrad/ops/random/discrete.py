@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import operator
 
-import ml_dtypes
 from numpy.typing import DTypeLike
 
 from defgrad.errors import ArgumentError, DTypeError, ShapeError
@@ -17,9 +16,9 @@ from defgrad.ops.cumulative import cummax
 from defgrad.ops.define import op
 from defgrad.ops.effects import require
 from defgrad.ops.elementwise import log, log1p, maximum
-from defgrad.ops.floats import unsigned
+from defgrad.ops.floats import float_info, unsigned
 from defgrad.ops.gathering import take, take_along_axis
-from defgrad.ops.logic import where
+from defgrad.ops.logic import less, where
 from defgrad.ops.random.arguments import draw_shape
 from defgrad.ops.random.continuous import unit_uniform
 from defgrad.ops.random.keys import UINT32, as_key, at_once, random_bits, subkeys
@@ -50,7 +49,7 @@ def _bernoulli(key: Array, p: Array, *, shape: Shape, fine: bool) -> Array:
     if not fine:
         return unit_uniform(key, shape, p.dtype) < p
     coarse, rest = unit_uniform(key, (2, *shape), p.dtype)
-    return rest * float(ml_dtypes.finfo(p.dtype).eps) < p - coarse
+    return less(rest * float(float_info(p.dtype).eps), p - coarse)
 
 
 @op
@@ -107,7 +106,7 @@ def randint(
 
 
 def _gumbel(key: Array, shape: Shape, dtype: DType, fine: bool) -> Array:
-    info = ml_dtypes.finfo(dtype)
+    info = float_info(dtype)
     if not fine:
         return -log(-log(maximum(unit_uniform(key, shape, dtype), float(info.tiny))))
     coarse, rest = unit_uniform(key, (2, *shape), dtype)
