@@ -18,9 +18,10 @@ from defgrad.ir import Shape, prim
 from defgrad.ir.types import FLOAT32, complex_dtype, is_complex, kind
 from defgrad.ops import basic, logic
 from defgrad.ops.basic import Axes
-from defgrad.ops.creation import dtype_or_default, placed
+from defgrad.ops.creation import dtype_or_default
 from defgrad.ops.define import op
 from defgrad.ops.linalg.matrices import floating
+from defgrad.ops.placement import placed
 from defgrad.tracer.array import Array
 from defgrad.tracer.bind import bind
 from defgrad.tracer.intake import ArrayLike

@@ -187,9 +187,12 @@ def apply_ufunc(ufunc: Any, method: str, inputs: Sequence[Any], kwargs: dict[str
         return in_numpy(getattr(ufunc, method), inputs, kwargs, f"defgrad has no `{name}.{method}`")
     if ours is None:
         return in_numpy(ufunc, inputs, kwargs, f"defgrad has no `{name}`")
+    if ufunc is np.vecdot and "axis" in kwargs:
+        kwargs = dict(kwargs)
+        ours = functools.partial(ours, axis=kwargs.pop("axis"))
     if unknown := kwargs.keys() - ({"out", "where", "dtype"} if ufunc.nout == 1 else {"dtype"}):
         return in_numpy(ufunc, inputs, kwargs, f"defgrad's `{name}` has no `{min(unknown)}=`")
-    if any(isinstance(x, Selection) for x in inputs) and not kwargs:
+    if any(isinstance(x, Selection) for x in inputs) and not kwargs and not ufunc.signature:
         return map_selected(ours, inputs)
     if kwargs.get("dtype") is not None:
         inputs = [basic.operand(x, as_dtype(kwargs["dtype"])) for x in inputs]

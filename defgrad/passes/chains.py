@@ -89,7 +89,8 @@ class _Planner:
     def chain(self, root: Expr) -> _Chain | None:
         if root in self.absorbed or (pair := _as_matrices(root)) is None:
             return None
-        cost, factors, pending = _cost(pair), [], list(reversed(pair))
+        factors: list[_Factor] = []
+        cost, pending = _cost(pair), list(reversed(pair))
         while pending:
             factor = pending.pop()
             has_room = len(factors) + len(pending) + 1 < _MOST_FACTORS

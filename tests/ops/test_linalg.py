@@ -166,18 +166,19 @@ def test_every_norm_has_gradient_zero_at_zero():
 
 
 def test_norms_neither_overflow_nor_underflow():
-    scales = np.array([[1e-36], [1e-20], [1], [1e20], [1e37]], "float32")
+    scales = np.array([[1e-36], [1e-20], [1], [1e20], [1e37], [2e37]], "float32")
     x = np.array([3, 0, -4], "float32")
     for p in (2, 3):
         value, pull_back = dg.vjp(lambda x: la.norm(x, p, axis=1), scales * x)
         size = np.linalg.norm(x, p)
         assert_allclose(value, scales[:, 0] * size, rtol=1e-6)
         wanted = np.sign(x) * abs(x / size) ** (p - 1)
-        assert_allclose(pull_back(np.ones(5, "float32"))[0], np.tile(wanted, (5, 1)), rtol=1e-5)
+        assert_allclose(pull_back(np.ones(6, "float32"))[0], np.tile(wanted, (6, 1)), rtol=1e-5)
     assert_array_equal(la.norm([[np.inf, 1], [np.nan, 1], [3, 4]], axis=1), [np.inf, np.nan, 5])
     for scale in scales[:, 0]:
         assert_allclose(la.norm(np.full((2, 64, 64), scale / 64), axis=(1, 2)), scale, rtol=1e-6)
     assert_allclose(la.norm(scales * np.ones(16, "float32"), axis=1), 4 * scales[:, 0], rtol=1e-6)
+    assert np.isnan(dg.grad(la.norm)(np.full(2, 3e38, "float32"))).all()
     assert la.norm(np.full(4, 300, "float16")).item() == 600
 
 

@@ -60,9 +60,10 @@ def _dense_solves(a, b):
     return results
 
 
-def _sorted_eig(a):
+def _signed_eig(a):
+    """The sign of an eigenvector is arbitrary, and differs between builds of LAPACK."""
     w, v = la.eig(a)
-    return w + 0j, v + 0j
+    return w + 0j, (v + 0j) * np.sign(v[..., :1, :].real)
 
 
 def _spans(a):
@@ -137,8 +138,8 @@ ROWS = [
     Op("qr", lambda a: (la.qr(a), la.qr(a.mT, "complete"), la.qr(a[:, :2], "r")), cplx(2, 4, 2)),
     Op("complete qr", lambda a: la.qr(a, "complete"), real(3, 2)),
     Op("eigh", lambda a: (la.eigh(a), la.eigh(a.real, "L"), la.eigvalsh(a, "U")), cplx(2, 3, 3)),
-    Op("eig", lambda a: (_sorted_eig(a), la.eigvals(a)), cplx(2, 3, 3), exports=False),
-    Op("real eig", _sorted_eig, real(4, 4), exports=False),
+    Op("eig", lambda a: (_signed_eig(a), la.eigvals(a)), cplx(2, 3, 3), exports=False),
+    Op("real eig", _signed_eig, real(4, 4), exports=False),
     Op("svd", lambda a: (la.svd(a), la.svd(a.mT), la.svd(a[0, :2])), real(2, 3, 2)),
     Op("complex svd", lambda a: (la.svd(a, False), _spans(a.mT), la.svdvals(a)), cplx(4, 2)),
     Op("pinv", lambda a: (la.pinv(a), la.pinv(a[0].T)), cplx(2, 4, 2)),

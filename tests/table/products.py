@@ -55,7 +55,12 @@ ROWS = [
     Op(
         "vector products",
         lambda x, y: (
-            *(np.vecdot(x, y), np.linalg.vecdot(x, y, axis=-2), np.linalg.outer(y[0], y[1])),
+            *(
+                np.vecdot(x, y),
+                np.linalg.vecdot(x, y, axis=-2),
+                np.vecdot(y, y, axis=0),
+                np.linalg.outer(y[0], y[1]),
+            ),
             *(np.matvec(x[:, None], y), np.vecmat(y, x[:, None].mT), np.linalg.trace(x, offset=1)),
             *(np.linalg.diagonal(x), np.cross(x, y), np.cross(x.T, y[0], axisa=0, axisc=1)),
             np.linalg.cross(x.mT, y.T, axis=-2),

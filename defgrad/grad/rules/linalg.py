@@ -10,7 +10,7 @@ from defgrad.grad.registry import LINEAR, Call, jvp, mixes, partials, vjp
 from defgrad.ir import prim
 from defgrad.ir.types import is_complex
 from defgrad.ops import basic, logic, reductions
-from defgrad.ops.linalg import determinants, matrices
+from defgrad.ops.linalg import determinants, matrices, norms
 from defgrad.ops.linalg.matrices import adjoint, by_column, by_matrix, by_row, transposed
 from defgrad.ops.linalg.solving import inv, solve
 from defgrad.ops.linalg.spectra import thin_svd
@@ -31,7 +31,8 @@ partials(prim.unknown_slope, lambda g, x, out: g * math.nan)
 def _direction(call: Call, axes: tuple[int, ...]) -> Array:
     x, size = call.inputs[0], call.out
     # Dividing by infinity gives the zero that is wanted at zero, and zero derivatives of it.
-    return x / basic.unreduce(logic.where(size == 0, math.inf, size), x.shape, axes)
+    divisor = logic.where(size == 0, math.inf, matrices.nan_where(size == math.inf, size))
+    return norms.relative(x, divisor, axes)
 
 
 @vjp(prim.euclidean_norm)

@@ -15,7 +15,8 @@ def _strict_inverse(x: Value, lengths: Shape) -> Value:
         outer = lax.fft(jnp.moveaxis(x, -1, 0), lax.FftType.IFFT, lengths[:-1])
         x = jnp.moveaxis(outer, 0, -1)
     unpaired = 2 * jnp.arange(x.shape[-1]) % lengths[-1] == 0
-    return lax.fft(jnp.where(unpaired, x.real, x), lax.FftType.IRFFT, lengths[-1:])
+    signal: Value = lax.fft(jnp.where(unpaired, x.real, x), lax.FftType.IRFFT, lengths[-1:])
+    return signal
 
 
 @lowers(prim.fft, context=True)
@@ -25,4 +26,5 @@ def _fft(context: Context, x: Value, *, lengths: Shape, inverse: bool, real: boo
         return jnp.zeros(*prim.fft.infer(type, lengths=lengths, inverse=inverse, real=real))
     if real and inverse and context.platform != "cpu":
         return _strict_inverse(x, lengths)
-    return lax.fft(x, lax.FftType["I" * inverse + "R" * real + "FFT"], lengths)
+    result: Value = lax.fft(x, lax.FftType["I" * inverse + "R" * real + "FFT"], lengths)
+    return result

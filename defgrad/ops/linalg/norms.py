@@ -77,10 +77,17 @@ def _euclidean(x: Array, *, axes: tuple[int, ...]) -> Array:
     return staging.branch(in_range, [careful, lambda: [plain]])[0]
 
 
+def relative(x: Array, size: Array, axes: tuple[int, ...]) -> Array:
+    """`x` over its `size` along `axes`."""
+    # XLA multiplies by the reciprocal, which for the very largest sizes would be flushed to zero.
+    shrink = logic.where(size > 1, 0.125, basic.full(size._type, 1))
+    return x * basic.unreduce(shrink, x.shape, axes) / basic.unreduce(size * shrink, x.shape, axes)
+
+
 def _power_norm(size: Array, axes: tuple[int, ...], p: float) -> Array:
     peak = basic.stop_grad(_extreme(size, axes, p))
     regular = (peak > 0) & (peak < math.inf)
-    ratios = size / basic.unreduce(logic.where(regular, peak, 1), size.shape, axes)
+    ratios = relative(size, logic.where(regular, peak, 1), axes)
     total = basic.total(basic.keep(size != 0, ratios**p), axes)
     return logic.where(regular, peak * total ** (1 / p), peak)
 
