@@ -90,20 +90,25 @@ def diff(
     append: ArrayLike | None = None,
 ) -> Array:
     """The `n`th difference between neighbours along `axis`."""
-    x, (n,) = basic.operand(x), basic.as_shape(n)
+    array, (n,) = basic.operand(x), basic.as_shape(n)
     if n < 0:
         raise ArgumentError(f"The order of a difference cannot be negative, but `n` is {n}.")
-    axis = basic.one_axis(axis, x.ndim)
+    axis = basic.one_axis(axis, array.ndim)
     if n == 0:
-        return x
-    edge = lanes.resized(x.shape, axis, 1)
-    parts = [basic.operand(part) for part in (prepend, x, append) if part is not None]
-    x = concatenate([part if part.ndim else basic.broadcast(part, edge) for part in parts], axis)
-    for _ in range(min(n, x.shape[axis])):
-        size = x.shape[axis]
-        later, earlier = basic.slice_axis(x, axis, 1, size), basic.slice_axis(x, axis, 0, size - 1)
-        x = later != earlier if x.dtype == BOOL else later - earlier
-    return x
+        return array
+    edge = lanes.resized(array.shape, axis, 1)
+    parts = [basic.operand(part) for part in (prepend, array, append) if part is not None]
+    array = concatenate(
+        [part if part.ndim else basic.broadcast(part, edge) for part in parts], axis
+    )
+    for _ in range(min(n, array.shape[axis])):
+        size = array.shape[axis]
+        later, earlier = (
+            basic.slice_axis(array, axis, 1, size),
+            basic.slice_axis(array, axis, 0, size - 1),
+        )
+        array = later != earlier if array.dtype == BOOL else later - earlier
+    return array
 
 
 @op

@@ -135,18 +135,18 @@ def _rolled(x: Array, shift: Array, axis: int) -> Array:
 @op
 def roll(x: ArrayLike, /, shift: ArrayLike, axis: Axes = None) -> Array:
     """The elements moved on by `shift`, which may be traced; those that fall off come round."""
-    x = basic.operand(x)
+    array = basic.operand(x)
     if axis is None:
-        return basic.reshape(roll(basic.reshape(x, (x.size,)), shift, 0), x.shape)
-    axes = [basic.one_axis(one, x.ndim) for one in basic.as_shape(axis)]
+        return basic.reshape(roll(basic.reshape(array, (array.size,)), shift, 0), array.shape)
+    axes = [basic.one_axis(one, array.ndim) for one in basic.as_shape(axis)]
     several = isinstance(shift, list | tuple) or basic.operand(shift).ndim
     shifts = [basic.operand(one) for one in (shift if several else [shift])]
     if any(one.shape or not is_integer(one.dtype) for one in shifts):
         raise DTypeError(f"`roll` shifts by whole numbers, not by {shift!r}.")
     (count,) = basic.common_shape((len(shifts),), (len(axes),))
     for i in range(count):
-        x = _rolled(x, shifts[i % len(shifts)], axes[i % len(axes)])
-    return x
+        array = _rolled(array, shifts[i % len(shifts)], axes[i % len(axes)])
+    return array
 
 
 @op

@@ -73,7 +73,7 @@ def histogram_bin_edges(a: ArrayLike, bins: Any = 10, range: Any = None) -> Arra
     if isinstance(bins, str):
         data = known(x, "histogram", "Give `bins` as a number, or as the edges.")
         limits = None if range is None else (float(range[0]), float(range[1]))
-        return basic.operand(np.histogram_bin_edges(data, bins, limits))  # type: ignore[arg-type]
+        return basic.operand(np.histogram_bin_edges(data, bins, limits))
     edges = basic.operand(bins)
     if edges.ndim == 0:
         (count,) = basic.as_shape(bins)

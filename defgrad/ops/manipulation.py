@@ -158,7 +158,7 @@ def rot90(m: ArrayLike, k: int = 1, axes: Sequence[int] = (0, 1)) -> Array:
     plane, turns = basic.many_axes(axes, ndim(m)), basic.as_shape(k)[0] % 4
     if len(plane) != 2:
         raise AxisError(f"A rotation is in the plane of two axes, not of {axes}.")
-    flipped = flip(m, [(), plane[1], plane, plane[0]][turns])
+    flipped = flip(m, ((), plane[1:], plane, plane[:1])[turns])
     return swapaxes(flipped, *plane) if turns % 2 else flipped
 
 

@@ -64,13 +64,13 @@ def _pairs(given: Any, ndim: int, name: str) -> list[list[Any]]:
         return isinstance(x, list | tuple) or getattr(x, "ndim", 0) > 0
 
     def stretched(items: Any, size: int) -> list[Any]:
-        items = list(items) if is_several(items) else [items]
-        if len(items) not in (1, size):
+        listed = list(items) if is_several(items) else [items]
+        if len(listed) not in (1, size):
             raise ShapeError(
                 f"`{name}` is one number, one (before, after), or one of those for each of the "
                 f"{ndim} axes, not {given!r}."
             )
-        return items * size if len(items) == 1 else items
+        return listed * size if len(listed) == 1 else listed
 
     nested = is_several(given) and any(map(is_several, given))
     return [stretched(pair, 2) for pair in stretched(given if nested else [given], ndim)]

@@ -12,7 +12,7 @@ from defgrad.ops.basic import Axes
 from defgrad.ops.cumulative import diff
 from defgrad.ops.define import op
 from defgrad.ops.effects import require
-from defgrad.ops.elementwise import clip
+from defgrad.ops.elementwise import clip, multiply
 from defgrad.ops.logic import isfinite, where
 from defgrad.ops.sorting import argsort, searchsorted
 from defgrad.tracer.array import Array
@@ -94,7 +94,7 @@ def trapezoid(
         x = basic.operand(x)
         dx = _laid_along(diff(x), along, heights.ndim) if x.ndim == 1 else diff(x, axis=axis)
     sums = _part(heights, along, 1, None) + _part(heights, along, None, -1)
-    return (sums * dx / 2.0).sum(axis)
+    return (multiply(sums, dx) / 2.0).sum(axis)
 
 
 def _derivative(f: Array, axis: int, spacing: ArrayLike, edge_order: int) -> Array:

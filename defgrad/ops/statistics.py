@@ -46,9 +46,10 @@ def array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> Array:
 def array_equiv(a1: ArrayLike, a2: ArrayLike) -> Array:
     """Whether the two broadcast together and then are equal."""
     try:
-        return array_equal(*basic.broadcast_together([basic.operand(a1), basic.operand(a2)]))
+        x, y = basic.broadcast_together([basic.operand(a1), basic.operand(a2)])
     except ShapeError:
         return basic.operand(False)
+    return array_equal(x, y)
 
 
 def _lined_up(weights: Array, x: Array, axis: Axes) -> Array:
@@ -96,7 +97,7 @@ def _variables(m: ArrayLike, rowvar: bool) -> Array:
     x = basic.operand(m)
     if x.ndim > 2:
         raise ShapeError(f"Observations come as a vector or a matrix, not as {x._type}.")
-    return x.T if x.ndim == 2 and not rowvar else atleast_2d(x)  # type: ignore[no-any-return]
+    return x.T if x.ndim == 2 and not rowvar else atleast_2d(x)
 
 
 def _observation_weights(weights: ArrayLike | None, x: Array, name: str) -> Array:

@@ -10,11 +10,18 @@ from typing import Any
 import numpy as np
 
 from defgrad.ir.types import FLOAT64, is_inexact
-from defgrad.ops import basic, grids, histograms, polynomials, sampled, statistics
+from defgrad.ops import basic
 from defgrad.ops.define import numpy_form
+from defgrad.ops.grids import geomspace, vander
+from defgrad.ops.histograms import bincount
+from defgrad.ops.polynomials import polyder, polyfit, polyint
+from defgrad.ops.sampled import interp
+from defgrad.ops.statistics import corrcoef, cov
 
 
-def _widening(function: Callable[..., Any], name: str, integers_too: bool) -> Callable[..., Any]:
+def _widening(
+    function: Callable[..., Any], name: str, integers_too: bool = True
+) -> Callable[..., Any]:
     """`function`, with its argument `name` in double precision."""
     signature = inspect.signature(function)
 
@@ -30,15 +37,12 @@ def _widening(function: Callable[..., Any], name: str, integers_too: bool) -> Ca
     return form
 
 
-for _ours, _name, _integers_too in (
-    (statistics.cov, "m", True),
-    (statistics.corrcoef, "x", True),
-    (histograms.bincount, "weights", True),
-    (sampled.interp, "xp", True),
-    (grids.geomspace, "start", True),
-    (grids.vander, "x", False),
-    (polynomials.polyder, "p", False),
-    (polynomials.polyint, "p", False),
-    (polynomials.polyfit, "x", True),
-):
-    numpy_form(getattr(np, _ours.__name__))(_widening(_ours, _name, _integers_too))
+numpy_form(np.bincount)(_widening(bincount, "weights"))
+numpy_form(np.corrcoef)(_widening(corrcoef, "x"))
+numpy_form(np.cov)(_widening(cov, "m"))
+numpy_form(np.geomspace)(_widening(geomspace, "start"))
+numpy_form(np.interp)(_widening(interp, "xp"))
+numpy_form(np.polyder)(_widening(polyder, "p", integers_too=False))
+numpy_form(np.polyfit)(_widening(polyfit, "x"))
+numpy_form(np.polyint)(_widening(polyint, "p", integers_too=False))
+numpy_form(np.vander)(_widening(vander, "x", integers_too=False))

@@ -52,6 +52,7 @@ CORNERS = {
         np.interp([0, 0.5, 1, 1.5, 2], [0, 1, 2], n[2, 1:]),
         np.interp(v, [0], [2], left=7),
     ),
+    "a long polynomial": lambda v, **_: np.polyval(np.tile(v, 20), v / 2),
     "methods": lambda m, i, v, **_: (
         (m.take(i[0] % 3, 0), m.repeat(2, 1), m.diagonal(1), m.trace(), m.cumprod(1), m.flat[5]),
         ((i % 2).choose([m, 0]), np.sort(v).searchsorted(0.1), np.partition(v, 2)[2]),

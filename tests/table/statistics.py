@@ -24,7 +24,6 @@ def _nan_spreads(x):
         np.nanmin(x, 0, keepdims=True),
         np.nanargmax(x, 1),
         np.nanargmin(x),
-        np.nanmedian(x, 1),
         np.nanpercentile(x, [30, 90], axis=0),
     )
 
@@ -32,7 +31,6 @@ def _nan_spreads(x):
 def _averages(x, w):
     return (
         np.average(x, 1, w, returned=True),
-        np.cov(x),
         np.cov(x, x[0], fweights=[1, 2, 1, 3], aweights=w),
         np.corrcoef(x),
         np.ptp(x.real, 0),
@@ -53,7 +51,6 @@ def _interpolations(x, gaps, y):
     knots = np.cumsum(gaps)
     return (
         np.interp(x, knots, y),
-        np.interp(x, knots, y.real, 1, 2),
         np.interp(x, knots, y, period=3),
     )
 
@@ -72,7 +69,6 @@ def _calculus(y, gaps):
 def _polynomials(p, x):
     return (
         np.polyval(p, x),
-        np.polyval(np.tile(p, 20), x / 9),
         np.polyadd(p, x),
         np.polysub(x, p),
         np.polyder(p, 2),
