@@ -94,9 +94,8 @@ def main() -> None:
 
     dg.configure(cache_dir=None)
     torch = TorchPeer(options.torch) if options.torch and chosen else None
-    print(
-        f"Python {platform.python_version()}, JAX {jax.__version__}, PyTorch {torch and torch.version}\n"
-    )
+    peers = f"JAX {jax.__version__}" + (f", PyTorch {torch.version}" if torch else "")
+    print(f"Python {platform.python_version()}, {peers}\n")
     # Start XLA before any first call is timed.
     seconds(lambda: dg.grad(dg.sin)(1.0))
     if chosen:
@@ -108,9 +107,8 @@ def main() -> None:
             ratio = _measure(workload, torch, options.rounds)
         ratios += [] if workload.float64 else [ratio]
     if len(ratios) > 1:
-        print(
-            f"\nGeometric mean of {len(ratios)} float32 workloads: {statistics.geometric_mean(ratios):.2f}\n"
-        )
+        mean = statistics.geometric_mean(ratios)
+        print(f"\nGeometric mean of {len(ratios)} float32 workloads: {mean:.2f}\n")
     if figures := [FIGURES[name] for name in names if name in FIGURES]:
         _row("Figure", "Measured", "Target")
         _row(*["---"] * 3)

@@ -132,7 +132,8 @@ def second_process(rounds: int) -> _Rows:
         ]
     yield (
         "First call of the transformer in a second process",
-        f"{float(runs[1][0]):.2f} s and {runs[1][1]} compilations, after {float(runs[0][0]):.2f} s in the first",
+        f"{float(runs[1][0]):.2f} s and {runs[1][1]} compilations, "
+        f"after {float(runs[0][0]):.2f} s in the first",
         "no compilation",
     )
 

@@ -65,6 +65,10 @@ def is_user_file(file: str) -> bool:
     return verdict
 
 
+def is_library_file(file: str) -> bool:
+    return not (is_own_file(file) or is_user_file(file)) and _install_root(file) is not None
+
+
 def adopt(file: str) -> None:
     """Count the installed package around `file` as user code: it handed us a function."""
     root = _install_root(file)

@@ -1,10 +1,12 @@
-"""Every op of the table: its value, both derivatives, second order, and `vmap`."""
+"""Every op of the table: its value, both derivatives, second order, `vmap` and export."""
 
+import jax
 import numpy as np
 import pytest
 
 import defgrad as dg
 from defgrad.flow.calls import converted
+from defgrad.lowering.words import is_wide
 from tests.table import all_rows
 
 pytestmark = pytest.mark.parametrize("op", all_rows(), ids=lambda op: op.name)
@@ -117,3 +119,39 @@ def test_transforms(op):
     curvature = difference(lambda args: arrays(everything(args, stacked, direction, weights)[1][1]))
     assert_same(over_reverse, curvature, 1e-6)
     assert_same(twice_reverse, arrays(over_reverse), 1e-8)
+
+
+def narrowed(x):
+    return (
+        x.astype({"f": "float32", "c": "complex64"}[x.dtype.kind])
+        if x.dtype.name in ("float64", "complex128")
+        else x
+    )
+
+
+def test_beside_jax(op):
+    """In float32: it exports with its gradient, adds no float64, and runs under a 32-bit `jit`."""
+    args = list(map(narrowed, op.sample(op.rng())))
+
+    @dg.defn
+    def with_gradient(*args):
+        floats = [x for x in args if is_float(x)]
+        if not (op.smooth and floats):
+            return op.fn(*args), None
+        value, pullback = dg.vjp(float_part(op, args), *floats)
+        return op.fn(*args), pullback(value)
+
+    if op.exports:
+        module = dg.export(with_gradient, *args, platforms=("cuda", "tpu")).mlir_module()
+        plain = dg.defn(op.fn).trace(*args)._graph
+        if not any(is_wide(t) and is_float(t) for node in plain.walk() for t in node.types):
+            assert "f64" not in module
+    else:
+        with pytest.raises(dg.DeviceError):
+            dg.export(with_gradient, *args, platforms=("cuda", "tpu"))
+
+    compiled = dg.defn(op.fn)
+    for ours, wanted in zip(
+        arrays(jax.jit(compiled)(*args)), arrays(compiled(*jax.device_put(args))), strict=True
+    ):
+        np.testing.assert_allclose(ours, wanted.astype(ours.dtype), rtol=1e-4, atol=1e-5)

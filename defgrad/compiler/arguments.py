@@ -125,7 +125,9 @@ class Arguments:
             kwargs = {name: _fixed(x) if static.holds(name) else x for name, x in kwargs.items()}
         if kwargs or static or not tree.PLAIN_LEAVES.issuperset(map(type, args)):
             self.leaves = []
-            self.structure = tree.gather((args, kwargs), self.leaves)
+            structure = tree.gather((args, kwargs), self.leaves)
+            if kwargs or any(part is not tree.LEAF for part in structure.children[0].children):
+                self.structure = structure
         for leaf in self.leaves:
             if type(leaf) is Array:
                 if leaf._alias is not None or type(leaf._value) is np.ndarray or leaf._scope:

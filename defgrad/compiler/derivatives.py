@@ -13,8 +13,8 @@ from defgrad.errors import ArgumentError, DTypeError, ShapeError
 from defgrad.grad.forward import with_tangents
 from defgrad.grad.masks import Layout, Presence, dense_where, densified
 from defgrad.grad.partition import partition
-from defgrad.grad.reverse import differentiate
-from defgrad.ir import Graph, Type
+from defgrad.grad.reverse import differentiate, seeded
+from defgrad.ir import Graph
 from defgrad.ir.prune import restrict
 from defgrad.ir.types import is_inexact, kind
 from defgrad.ops import basic
@@ -27,7 +27,7 @@ _DENSE = Presence.DENSE
 _TANGENTS = "<tangents>"
 
 
-def _scalar_type(f: Differentiated) -> Type:
+def _require_scalar(f: Differentiated) -> None:
     if f.value_structure is not tree.LEAF or not f.value_types:
         shown = f.value_statics[0] if f.value_structure is tree.LEAF else f.value_structure
         raise ShapeError(
@@ -44,7 +44,6 @@ def _scalar_type(f: Differentiated) -> Type:
     if kind(type.dtype) != "f":
         way_out = "Take `.real` or `abs`" if is_inexact(type.dtype) else "Compute it in floats"
         raise DTypeError(f"`grad` needs a real float result, not {type}. {way_out}.", source)
-    return type
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,9 +58,9 @@ class _Grad:
 
     def __call__(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         f = Differentiated(function, args, kwargs, self.argnums, "grad", self.has_aux)
-        seed = basic.full(_scalar_type(f), 1)
+        _require_scalar(f)
         joint = differentiate(f.graph, f.input_layout(_DENSE), f.output_layout(_DENSE))
-        outputs = staging.call(joint.graph, [*f.operands, seed])
+        outputs = staging.call(seeded(joint.graph), f.operands)
         gradients = densified(outputs[len(f.graph.outputs) :], joint.layout, f.graph.in_types)
         gradient = f.input_slots().filled(gradients[len(f.captures) :])
         value, aux = f.value_and_aux(outputs)

@@ -6,6 +6,7 @@ import copy
 import dataclasses
 import functools
 import inspect
+import sys
 import types
 import weakref
 from collections.abc import Callable, Iterable
@@ -17,6 +18,7 @@ from defgrad.compiler.bridge import call_from_jax
 from defgrad.compiler.guards import Guards
 from defgrad.compiler.passed_on import KEYWORD, passed_on, rebound
 from defgrad.compiler.program import CacheInfo, Program, record
+from defgrad.compiler.shortcut import MISSED
 from defgrad.compiler.stages import Compiled, traced_view
 from defgrad.compiler.subgraphs import private_copy
 from defgrad.config import options
@@ -82,14 +84,14 @@ class Function(Generic[_P, _R]):
         return twin
 
     def __reduce__(self) -> Any:
-        if self._receiver or self._transforms or "<" in getattr(self, "__qualname__", "<"):
-            return _restore, (
-                vars(self)["__wrapped__"],
-                self._transforms,
-                self._static,
-                self._donate,
-            )
-        return vars(self)["__qualname__"]
+        name = getattr(self, "__qualname__", "")
+        module = sys.modules.get(self.__module__)
+        known = functools.reduce(lambda x, part: getattr(x, part, None), name.split("."), module)
+        if known is self:
+            return name
+        if not (isinstance(known, Function) and known._root is self._root):
+            known = self._root
+        return _restore, (known, self._receiver, self._transforms, self._static, self._donate)
 
     def _reaches(self) -> object:
         """What a caller's guards must watch in the place of this object."""
@@ -165,6 +167,8 @@ class Function(Generic[_P, _R]):
         for entry in self._traces.entries(key, arguments):
             if entry.changed(self._root) is None:
                 self._info.hits += 1
+                if not (self._receiver or entry.passed_on):
+                    self._traces.offer_shortcut(entry, arguments)
                 return entry.program
         return None
 
@@ -198,6 +202,11 @@ class Function(Generic[_P, _R]):
         if state.scope is not None:
             return self._inline(args, kwargs)  # type: ignore[no-any-return]
         try:
+            shortcut = self._traces.shortcut
+            if shortcut and not (kwargs or self._receiver):
+                if (result := shortcut(self._root, args)) is not MISSED:
+                    self._info.hits += 1
+                    return result  # type: ignore[no-any-return]
             program, arguments = self._prepare(args, kwargs)
             if arguments.foreign:
                 return call_from_jax(program, arguments)  # type: ignore[no-any-return]
@@ -253,10 +262,15 @@ def transformed(function: Callable[..., Any], transform: Transform) -> Function[
 
 
 def _restore(
-    function: Callable[..., Any], transforms: tuple[Transform, ...], static: Names, donate: Names
+    known: Any,
+    receiver: tuple[Any, ...],
+    transforms: tuple[Transform, ...],
+    static: Names,
+    donate: Names,
 ) -> Function[..., Any]:
-    result: Function[..., Any] = functools.reduce(transformed, transforms, Function(function))
-    result._static, result._donate = static, donate
+    result: Function[..., Any] = Function(getattr(known, "_root", known))
+    result._receiver = tuple(Static(x.value) if isinstance(x, Static) else x for x in receiver)
+    result._transforms, result._static, result._donate = transforms, static, donate
     return result
 
 

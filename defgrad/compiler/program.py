@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
@@ -11,11 +12,14 @@ import numpy as np
 from defgrad.compiler import donation
 from defgrad.compiler.arguments import Arguments, Static
 from defgrad.compiler.executables import Build, build_for
+from defgrad.compiler.nans import raise_for_nans
 from defgrad.compiler.subgraphs import Results, split_results
+from defgrad.config import options
 from defgrad.errors import Error
 from defgrad.flow.session import run_user_code
 from defgrad.ir import Graph, Literal, Type, prim
-from defgrad.ir.types import as_dtype
+from defgrad.ir.types import as_dtype, is_inexact
+from defgrad.log import log
 from defgrad.lowering.devices import (
     has_one_device,
     moved,
@@ -24,6 +28,8 @@ from defgrad.lowering.devices import (
     wait_for,
 )
 from defgrad.lowering.executable import Executable
+from defgrad.lowering.status import calls_host
+from defgrad.lowering.words import is_wide
 from defgrad.passes.pipeline import rolled
 from defgrad.tracer import staging, tree
 from defgrad.tracer.array import Array
@@ -54,6 +60,21 @@ def _is_python_integer(leaf: Any) -> bool:
     if isinstance(leaf, Array):
         return leaf._weak and leaf.dtype.kind in "ib"
     return isinstance(leaf, int | np.integer | np.bool_)
+
+
+def _log_promotions(graph: Graph) -> None:
+    widened = [
+        (node.source, node.inputs[0].type, node.type)
+        for node in graph.walk()
+        if node.op is prim.convert
+        and is_wide(node.type)
+        and is_inexact(node.type.dtype)
+        and not (is_inexact(node.inputs[0].type.dtype) and is_wide(node.inputs[0].type))
+        and node.source
+        and not node.source.backward
+    ]
+    for source, old, new in dict.fromkeys(widened):
+        log("promotion", functools.partial("{} becomes {} at {}".format, old, new, source.quote()))
 
 
 def record(
@@ -91,6 +112,8 @@ def record(
                     raise
                 concrete.update(scope.trace.integers.values())
     graph = rolled(graph, scope.trace.loops)
+    if "promotion" in options().log:
+        _log_promotions(graph)
     return Recording(graph, captures, results, frozenset(concrete), scope.trace)
 
 
@@ -108,7 +131,10 @@ class Program:
         #: The name of each parameter.
         self.labels = [f"captured{i}" for i in range(len(self.captures))] + labels
         #: The positions among the arguments' buffers of those that outputs may reuse.
-        self._donated = donation.reusable(self.graph, len(self.captures), donated)
+        self._donated = donation.reusable(
+            self.graph, len(self.captures), () if options().debug_nans else donated
+        )
+        self._debugs = options().debug_nans
         self._outputs = list(zip(self.graph.out_types, self.results.weak, strict=True))
         self._is_one_array = self.results.structure is tree.LEAF and len(self._outputs) == 1
         self._moves = [
@@ -141,8 +167,27 @@ class Program:
         if arguments.borrows:
             # XLA may be reading the caller's memory.
             wait_for(outputs[:1])
+        if self._debugs:
+            raise_for_nans(self.graph, self.labels, buffers, outputs)
         for i, target in self._moves:
             outputs[i] = moved(outputs[i], target)
+        return self._result(outputs)
+
+    def runner(self) -> Callable[[list[Any], bool], Any] | None:
+        """If running takes no more than that: from uncommitted buffers, and whether any is on the
+        host, to the result."""
+        count = len(self.graph.params)
+        executable = self._executables.get(None if self._is_anywhere else (None,) * count)
+        if executable is None or self._donated or self._debugs or self._moves or self.concrete:
+            return None
+        captures, result = self.captures, self._result
+        wide = any(map(is_wide, self.graph.in_types))
+        always = calls_host(self.graph) or any(type(x) is np.ndarray and wide for x in captures)
+        return lambda buffers, on_host: result(
+            executable(captures + buffers, always or (wide and on_host))
+        )
+
+    def _result(self, outputs: list[Any]) -> Any:
         if self._is_one_array:
             return Array(outputs[0], *self._outputs[0])
         return self.results.filled(

@@ -6,12 +6,13 @@ import collections
 import threading
 import warnings
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from defgrad.compiler.arguments import Arguments
 from defgrad.compiler.guards import Guards, same_value
 from defgrad.compiler.program import Program
+from defgrad.compiler.shortcut import shortcut_for
 from defgrad.flow.places import Variable
 from defgrad.ir import Literal, Type
 from defgrad.source import user_source
@@ -60,6 +61,8 @@ class Traces:
         self._entries: collections.OrderedDict[object, list[Entry]] = collections.OrderedDict()
         #: For a key, the positions of the integers whose values are part of it.
         self.concrete: dict[object, frozenset[int]] = {}
+        self.shortcut: Callable[[Any, tuple[Any, ...]], Any] | None = None
+        self._last_found: Entry | None = None
         self._derived: dict[object, Traces] = {}
         self._last: dict[str, object] = {}
         self._changes = 0
@@ -68,6 +71,13 @@ class Traces:
     def derived(self, transform: object) -> Traces:
         """The cache of this function under `transform`."""
         return self._derived.get(transform) or self._derived.setdefault(transform, Traces())
+
+    def offer_shortcut(self, entry: Entry, arguments: Arguments) -> None:
+        """Make a shortcut for an entry that is found twice running."""
+        if entry is not self._last_found:
+            self._last_found, self.shortcut = entry, None
+        elif self.shortcut is None and arguments.structure is None:
+            self.shortcut = shortcut_for(entry.program, arguments, entry.changed)
 
     def _full_key(self, key: object, arguments: Arguments) -> object:
         positions = self.concrete.get(key)
@@ -120,6 +130,7 @@ class Traces:
 
     def clear(self) -> None:
         self._entries, self._last = collections.OrderedDict(), {}
+        self._last_found = self.shortcut = None
 
 
 _everything: weakref.WeakSet[Traces] = weakref.WeakSet()

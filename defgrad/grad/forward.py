@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import compress
 
 from defgrad.errors import GradError
 from defgrad.grad.masks import Layout, Masked, Presence, layout_of, pack, packed_types, unpack
 from defgrad.grad.registry import FUSED_JVP, JVP, MASKS, Call, Derivatives, needs_masks
 from defgrad.ir import Expr, Graph, prim
-from defgrad.ir.dataflow import reached
+from defgrad.ir.dataflow import reached, reaching
 from defgrad.ir.expr import per_graph
 from defgrad.ir.prune import prune
 from defgrad.ir.types import is_inexact
@@ -27,11 +28,27 @@ def _where_masks_matter(graph: Graph, allowed: Layout) -> set[Expr]:
     return matter
 
 
-def _apply(node: Expr, operands: list[_Dual], masks_matter: bool) -> list[_Dual]:
+def _where_tangents_matter(graph: Graph, allowed: Layout) -> set[Expr]:
+    """The nodes whose tangents reach a wanted one. What a custom rule stands in for is not."""
+    matter = {x for x, form in zip(graph.outputs, allowed, strict=True) if form}
+    results: dict[Expr, set[int]] = {}
+    for node in reversed(graph.nodes):
+        if node not in matter:
+            continue
+        if node.op is prim.get:
+            results.setdefault(node.inputs[0], set()).add(node.attrs["index"])
+            matter.add(node.inputs[0])
+        else:
+            used = [i in results.get(node, (0,)) for i in range(len(node.types))]
+            matter.update(compress(node.inputs, reaching(node, used, True)))
+    return matter
+
+
+def _apply(node: Expr, operands: list[_Dual], needed: bool, masks_matter: bool) -> list[_Dual]:
     inputs = [value for value, _ in operands]
     tangents = [tangent for _, tangent in operands]
     wanted = [tangent is not None for tangent in tangents]
-    if not (any(wanted) and any(reached(node, wanted, True))):
+    if not (needed and any(wanted) and any(reached(node, wanted, True))):
         return [(out, None) for out in staging.reapply(node, inputs)]
     call = Call(node, inputs, [], wanted, [masks_matter] * len(node.types))
     if node.op in FUSED_JVP:
@@ -54,7 +71,7 @@ def with_tangents(graph: Graph, given: Layout, allowed: Layout) -> tuple[Graph, 
 
     `allowed` is the fullest form that each output's tangent may take.
     """
-    matter = _where_masks_matter(graph, allowed)
+    needed, matter = _where_tangents_matter(graph, allowed), _where_masks_matter(graph, allowed)
     layout: Layout = ()
 
     def run(args: list[Array]) -> list[Array]:
@@ -64,7 +81,9 @@ def with_tangents(graph: Graph, given: Layout, allowed: Layout) -> tuple[Graph, 
             (x, t if is_inexact(x.dtype) else None)
             for x, t in zip(args[:count], unpack(args[count:], given), strict=True)
         ]
-        results = staging.interpret(graph, duals, lambda node, xs: _apply(node, xs, node in matter))
+        results = staging.interpret(
+            graph, duals, lambda node, xs: _apply(node, xs, node in needed, node in matter)
+        )
         tangents = [tangent for _, tangent in results]
         layout = tuple(map(min, layout_of(tangents), allowed))
         return [*(value for value, _ in results), *pack(tangents, graph.out_types, layout)]

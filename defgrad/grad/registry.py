@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from defgrad.grad.masks import Masked, added, masked
-from defgrad.ir import Expr, Primitive, prim
+from defgrad.ir import DType, Expr, Primitive, prim
 from defgrad.ir.patterns import scalar_literal
 from defgrad.ir.types import BOOL
 from defgrad.ops import basic
@@ -145,9 +145,10 @@ def _applied_to(
 ) -> list[Array]:
     """The primitive, with `values`, or zeros, in the place of the inputs at `positions`."""
     operands = list(call.inputs)
+    is_mask = any(x is not None and x.dtype == BOOL for x in values)
     for i in positions:
-        value = values[i]
-        operands[i] = basic.zeros_like(operands[i]) if value is None else value
+        type = operands[i]._type.with_dtype(BOOL) if is_mask else operands[i]._type
+        operands[i] = basic.zeros(type) if (value := values[i]) is None else value
     return bind_all(call.node.op, operands, call.node.attrs)
 
 
@@ -171,19 +172,22 @@ def bilinear(op: Primitive) -> None:
         return functools.reduce(Array.__add__, terms)
 
 
-def _indicator(x: Masked) -> Array:
+def _indicator(x: Masked, dtype: DType) -> Array:
     """The mask as ones and zeros, for a linear map without negative weights to carry."""
-    return basic.full(x.value._type, 1) if x.mask is None else basic.cast(x.mask, x.value.dtype)
+    return basic.cast(basic.full(x.value._type, 1) if x.mask is None else x.mask, dtype)
 
 
 _PerNode: TypeAlias = bool | Callable[[Expr], bool]
 
 
-def routes(op: Primitive, *, drops: _PerNode = False, fills: _PerNode = False) -> None:
+def routes(
+    op: Primitive, *, drops: _PerNode = False, fills: _PerNode = False, bools: bool = False
+) -> None:
     """Declare that the derivative of `op`, whose rules are registered, only moves and adds.
 
     Masks then go through the same rules. `drops`: some input elements do not reach the result.
     `fills`: some result elements do not come from a given input. Either may depend on the node.
+    `bools`: the rules take bools too, so masks need not travel as ones and zeros.
     """
     MASKS[op] = Masks.PASSES
 
@@ -194,7 +198,13 @@ def routes(op: Primitive, *, drops: _PerNode = False, fills: _PerNode = False) -
             makes_masks = partial(call.node) if callable(partial) else partial
             if not any(call.masks_matter) or not (has_mask or makes_masks):
                 return results
-            reach = rule(call, [None if x is None else Masked(_indicator(x)) for x in given])
+            reach = rule(
+                call,
+                [
+                    None if x is None else Masked(_indicator(x, BOOL if bools else x.value.dtype))
+                    for x in given
+                ],
+            )
             return [
                 masked(x.value, basic.cast(r.value, BOOL), True) if x and r and matters else x
                 for x, r, matters in zip(results, reach, call.masks_matter, strict=False)

@@ -23,10 +23,11 @@ from defgrad.ir.expr import per_graph
 from defgrad.ir.patterns import result_of
 from defgrad.ir.prune import prune, without_effects
 from defgrad.ir.types import is_inexact
+from defgrad.ops import basic
 from defgrad.source import Source
 from defgrad.tracer import staging
 from defgrad.tracer.array import Array
-from defgrad.tracer.bind import wrap
+from defgrad.tracer.bind import constant_value, wrap
 from defgrad.tracer.scope import Kind, Scope
 
 
@@ -123,3 +124,18 @@ def pull_back(
     results = staging.inline(joint.graph, [*args, *pack(cotangents, graph.out_types, seeds)])
     count = len(graph.outputs)
     return results[:count], unpack(results[count:], joint.layout)
+
+
+def seeded(joint: Graph) -> Graph:
+    """A joint graph whose one cotangent is 1. It reads better without the products by that."""
+
+    def apply(node: Expr, operands: list[Array]) -> list[Array]:
+        is_backward_product = node.op is prim.mul and node.source and node.source.backward
+        if is_backward_product and constant_value(operands[0]) == 1:
+            return operands[1:]
+        return staging.reapply(node, operands)
+
+    *types, seed = joint.in_types
+    return staging.build_graph(
+        lambda args: staging.interpret(joint, [*args, basic.full(seed, 1)], apply), types
+    )

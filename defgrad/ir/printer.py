@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import keyword
 import string
 from collections.abc import Iterator, Sequence
 
@@ -43,7 +44,7 @@ class _Printer:
             name
             for length in itertools.count(1)
             for name in map("".join, itertools.product(string.ascii_lowercase, repeat=length))
-            if name not in reserved
+            if name not in reserved and not keyword.iskeyword(name)
         )
 
     def graph(self, graph: Graph, title: str, given: Sequence[str], indent: str) -> None:

@@ -46,9 +46,13 @@ class Executable:
         with calling_jax():
             return Executable(lowered.compile(), failures)
 
-    def __call__(self, buffers: Sequence[Any]) -> list[jax.Array]:
+    def __call__(self, buffers: Sequence[Any], x64: bool = True) -> list[jax.Array]:
+        """`x64` may be false, which is quicker, if JAX has no 64-bit host value to narrow."""
         try:
-            with jax.enable_x64(True):
+            if x64:
+                with jax.enable_x64(True):
+                    outputs, status = self._compiled(*buffers)
+            else:
                 outputs, status = self._compiled(*buffers)
             failure = None if status is None else self._failures.error_for(status)
         except (RuntimeError, MemoryError, ValueError) as error:

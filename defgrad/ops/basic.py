@@ -280,7 +280,9 @@ def keep(pred: Array, x: Array) -> Array:
 
 
 def total(x: Array, axes: Sequence[int]) -> Array:
-    return bind(prim.reduce_sum, x, axes=tuple(sorted(axes))) if axes else x
+    """The sum or, of bools, whether any is true."""
+    op = prim.reduce_any if x.dtype == BOOL else prim.reduce_sum
+    return bind(op, x, axes=tuple(sorted(axes))) if axes else x
 
 
 def other_axes(ndim: int, axes: Sequence[int]) -> tuple[int, ...]:

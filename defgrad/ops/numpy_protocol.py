@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,10 +20,12 @@ from defgrad.ir.types import as_dtype
 from defgrad.ops import basic, logic, syntax, writing
 from defgrad.ops.define import NUMPY_FORMS
 from defgrad.ops.selection import Selection, map_selected
+from defgrad.source import is_library_file
 from defgrad.tracer import aliasing, buffers, tree
 from defgrad.tracer.array import Array, is_traced
 from defgrad.tracer.concreteness import specialise_on
 from defgrad.tracer.intake import from_foreign, is_array
+from defgrad.tracer.scope import state
 
 #: For a ufunc: our names for its `reduce` and `accumulate`, and how its `at` combines.
 _UFUNC_METHODS = {
@@ -139,6 +142,22 @@ def _stored(result: Array, out: Any, where: Any = True) -> Any:
         buffers.before_write(out, is_traced(result))
         np.copyto(out, np.asarray(result))
     return out
+
+
+def serves_library(kwargs: dict[str, Any]) -> bool:
+    """Whether an installed library is calling NumPy on our concrete arrays, outside any trace.
+
+    It wants NumPy's own result, which it may hand to compiled code.
+    """
+    file = sys._getframe(2).f_code.co_filename
+    if state.scope is not None or not is_library_file(file):
+        return False
+    return not any(isinstance(x, Array) for x in tree.leaves(kwargs.get("out")))
+
+
+def for_library(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    args, kwargs = tree.map(lambda x: np.asarray(x) if isinstance(x, Array) else x, (args, kwargs))
+    return function(*args, **kwargs)
 
 
 def apply_function(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

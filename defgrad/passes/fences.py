@@ -6,7 +6,10 @@ barriers before they fuse, and may then compute `a * b + c` in two kernels, roun
 
 from __future__ import annotations
 
+import numpy as np
+
 from defgrad.ir import Expr, prim
+from defgrad.ir.patterns import scalar_literal
 from defgrad.ir.types import is_inexact
 from defgrad.passes.driver import Rewrite, Site, node_of
 from defgrad.tracer import staging
@@ -18,6 +21,17 @@ fence_roundings = Rewrite()
 _MOVES = (prim.broadcast, prim.reshape, prim.transpose, prim.const)
 _EXACT = (*_MOVES, prim.neg, prim.abs, prim.maximum, prim.minimum, prim.select, prim.add, prim.sub)
 _DEEPEST = 8
+
+
+def _rounds_alike(node: Expr) -> bool:
+    """Whether `node` gives the same bits whatever it is fused with."""
+    if node.op is prim.mul:
+        factors = map(scalar_literal, node.inputs)
+        if any(
+            x is not None and x.dtype.kind == "f" and abs(np.frexp(x)[0]) == 0.5 for x in factors
+        ):
+            return True
+    return node.op in _EXACT or not is_inexact(node.type.dtype)
 
 
 def _cone(root: Expr) -> tuple[set[Expr], list[Expr]]:
@@ -34,7 +48,7 @@ def _cone(root: Expr) -> tuple[set[Expr], list[Expr]]:
 
 @fence_roundings.on(prim.barrier)
 def _fenced(site: Site, *operands: Array) -> list[Array] | None:
-    if not any(
+    if len(operands) > 1 or not any(
         reader.op in (prim.reduce_max, prim.reduce_min)
         for x in site.parents[site.node]
         for reader in site.parents[x]
@@ -42,10 +56,8 @@ def _fenced(site: Site, *operands: Array) -> list[Array] | None:
         return None
     root = node_of(operands[0])
     inside, edge = _cone(root)
-    if all(n.op in _EXACT or not is_inexact(n.type.dtype) for n in inside) and not any(
-        n.op.elementwise for n in edge
-    ):
-        return None
+    if all(map(_rounds_alike, inside)) and not any(n.op.elementwise for n in edge):
+        return list(operands)
 
     def again() -> list[Array]:
         values = dict(zip(edge, given, strict=True))
@@ -54,4 +66,4 @@ def _fenced(site: Site, *operands: Array) -> list[Array] | None:
         return [values[root]]
 
     given = list(map(wrap, edge))
-    return [*staging.checkpoint(again, "all", fenced=True), *operands[1:]]
+    return staging.checkpoint(again, "all", fenced=True)

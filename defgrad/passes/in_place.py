@@ -1,8 +1,8 @@
 """In a loop, finish reading an array before writing a window of it, so that XLA writes in place.
 
 XLA moves a read into whatever uses it. If that may run after the write, it copies the whole array
-first, in every trip. So the reads go behind a fence, and so does a zero that is added to the position of
-the write.
+first, in every trip. So the reads go behind a fence, and so does a zero that is added to
+the position of the write.
 """
 
 from __future__ import annotations

@@ -11,13 +11,13 @@ from __future__ import annotations
 import bisect
 import dataclasses
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeAlias
 
 import numpy as np
 
 from defgrad.ir import Builder, Expr, Graph, Type, prim
-from defgrad.ir.expr import clock, map_graphs
+from defgrad.ir.expr import clock, graphs_in, map_graphs, per_graph
 from defgrad.ir.patterns import scalar_literal
 from defgrad.ops import basic
 from defgrad.passes.slices import rejoined
@@ -31,7 +31,8 @@ from defgrad.tracer.scope import active_scope
 Marks: TypeAlias = Sequence[int]
 _Column: TypeAlias = tuple[Operand, ...]
 
-_FEWEST_ITERATIONS = 32
+#: Rolling pays for this many iterations, or for fewer that would be much for XLA to compile.
+_MANY_ITERATIONS, _FEWEST_ITERATIONS, _MANY_NODES = 32, 4, 1000
 #: Separate arrays that are larger, such as the weights of layers, are not worth copying into rows.
 _LARGEST_STACKED_ROW = 2**14
 #: How many iterations back a carry may reach.
@@ -58,6 +59,23 @@ class _Iteration:
             )  # type: ignore[index]
             for t in self.templates
         ]
+
+
+@per_graph
+def _compile_cost(graph: Graph) -> int:
+    return sum(map(_node_cost, graph.nodes))
+
+
+def _node_cost(node: Expr) -> int:
+    """About how many nodes it is to XLA. A `while` loop's gradient is several loops."""
+    inner = sum(map(_compile_cost, graphs_in(node.attrs))) if node.op.control else 0
+    return 1 + (3 * inner + 200 if node.op is prim.while_loop else inner)
+
+
+def _pays(count: int, nodes: Iterable[Expr]) -> bool:
+    return count >= _MANY_ITERATIONS or (
+        count >= _FEWEST_ITERATIONS and sum(map(_node_cost, nodes)) >= _MANY_NODES
+    )
 
 
 def _row_of(node: Operand) -> Expr | None:
@@ -95,9 +113,7 @@ class _Run:
         return not any(places) and (small or sliced or len(set(column)) == 1)
 
     def is_regular(self) -> bool:
-        return len(self.iterations) >= _FEWEST_ITERATIONS and all(
-            map(self._is_regular, self.columns)
-        )
+        return _pays(len(self.iterations), self.places) and all(map(self._is_regular, self.columns))
 
     def emit(self, values: dict[Expr, Array], used: set[Expr], loops: Sequence[Marks]) -> None:
         """Add the scan to the innermost scope, and the values of the `used` nodes to `values`."""
@@ -200,9 +216,8 @@ def _runs(graph: Graph, loops: Sequence[Marks]) -> Iterator[_Run]:
     taken: set[Expr] = set()
     for marks in sorted(loops, key=lambda marks: (marks[0], -marks[-1])):
         edges = [bisect.bisect(serials, t) for t in marks]
-        if edges[-1] - edges[0] < _FEWEST_ITERATIONS or not taken.isdisjoint(
-            nodes[edges[0] : edges[-1]]
-        ):
+        inside = nodes[edges[0] : edges[-1]]
+        if not (inside and _pays(len(marks) - 1, inside) and taken.isdisjoint(inside)):
             continue
         iterations = (_Iteration(nodes[a:b]) for a, b in itertools.pairwise(edges) if a < b)
         for _, group in itertools.groupby(iterations, key=lambda iteration: iteration.shape):
@@ -211,7 +226,7 @@ def _runs(graph: Graph, loops: Sequence[Marks]) -> Iterator[_Run]:
             candidates = (
                 _Run(alike[skip:])
                 for skip in range(_LONGEST_LAG)
-                if len(alike) >= _FEWEST_ITERATIONS
+                if len(alike) - skip >= _FEWEST_ITERATIONS
             )
             if run := next((run for run in candidates if run.is_regular()), None):
                 taken.update(run.places)

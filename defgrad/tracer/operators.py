@@ -40,6 +40,8 @@ class Operators:
         return ops.numpy_protocol.apply_ufunc(ufunc, method, inputs, kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if ops.numpy_protocol.serves_library(kwargs):
+            return ops.numpy_protocol.for_library(function, args, kwargs)
         return ops.numpy_protocol.apply_function(function, args, kwargs)
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:

@@ -19,7 +19,7 @@ from defgrad.grad.registry import (
     vjp,
 )
 from defgrad.ir import prim
-from defgrad.ir.types import FLOAT32, INT32, INT64
+from defgrad.ir.types import BOOL, FLOAT32, INT32, INT64
 from defgrad.ops import basic, lanes
 from defgrad.tracer.array import Array
 from defgrad.tracer.bind import bind, bind_all
@@ -35,9 +35,15 @@ def _cumsum(g: Array, call: Call, *, axis: int, reverse: bool) -> list[Array]:
     return [bind(prim.cumsum, g, axis=axis, reverse=not reverse)]
 
 
-for _op in (prim.reduce_sum, prim.cumsum):
-    linear(_op)
-    routes(_op)
+@jvp(prim.reduce_sum)
+def _sum_jvp(tangents: list[Array], call: Call, *, axes: tuple[int, ...]) -> Array:
+    return basic.total(tangents[0], axes)
+
+
+LINEAR[prim.reduce_sum] = lambda node: [[0]]
+routes(prim.reduce_sum, bools=True)
+linear(prim.cumsum)
+routes(prim.cumsum)
 
 
 def _winners(call: Call, axes: tuple[int, ...]) -> tuple[Array, Array]:
@@ -50,19 +56,24 @@ def _winners(call: Call, axes: tuple[int, ...]) -> tuple[Array, Array]:
     return wins, basic.cast(count, x.dtype)
 
 
+def _shared(g: Array, count: Array) -> Array:
+    """Each winner's part of `g`. Each has all of a mask."""
+    return g if g.dtype == BOOL else g / count
+
+
 for _op in (prim.reduce_max, prim.reduce_min):
 
     @vjp(_op)
     def _extreme_vjp(g: Array, call: Call, *, axes: tuple[int, ...]) -> list[Array]:
         wins, count = _winners(call, axes)
-        return [basic.keep(wins, basic.unreduce(g / count, wins.shape, axes))]
+        return [basic.keep(wins, basic.unreduce(_shared(g, count), wins.shape, axes))]
 
     @jvp(_op)
     def _extreme_jvp(tangents: list[Array], call: Call, *, axes: tuple[int, ...]) -> Array:
         wins, count = _winners(call, axes)
-        return basic.total(basic.keep(wins, tangents[0]), axes) / count
+        return _shared(basic.total(basic.keep(wins, tangents[0]), axes), count)
 
-    routes(_op, drops=True)
+    routes(_op, drops=True, bools=True)
 
 
 def _product_of_others(x: Array, axes: tuple[int, ...]) -> Array:

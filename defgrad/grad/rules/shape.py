@@ -70,8 +70,8 @@ def _barrier(g: list[Array | None], call: Call) -> list[Array | None]:
 
 for _op in (prim.broadcast, prim.reshape, prim.transpose, prim.reverse):
     linear(_op)
-    routes(_op)
+    routes(_op, bools=True)
 for _op in (prim.concatenate, prim.slice, prim.pad):
     linear(_op)
-    routes(_op, drops=_op is not prim.concatenate, fills=_op is not prim.slice)
+    routes(_op, drops=_op is not prim.concatenate, fills=_op is not prim.slice, bools=True)
 linear(prim.barrier)

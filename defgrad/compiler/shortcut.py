@@ -1,0 +1,74 @@
+"""The quick way to repeat a function's last call.
+
+A call of a small program costs less than describing its arguments in full generality. So for plain
+positional arrays and floats, we just compare them with the last call's.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Final
+
+import numpy as np
+
+from defgrad.compiler.arguments import Arguments
+from defgrad.compiler.program import Program
+from defgrad.config import options
+from defgrad.ir import Type
+from defgrad.lowering.devices import has_one_device
+from defgrad.tracer.array import Array
+from defgrad.tracer.intake import SMALL_BYTES
+from defgrad.tracer.scope import state
+
+#: What a shortcut returns for a call that it does not cover.
+MISSED: Final[Any] = object()
+_FLOAT = np.dtype(float)
+
+
+def shortcut_for(
+    program: Program, arguments: Arguments, changed: Callable[[Any], object]
+) -> Callable[[Any, tuple[Any, ...]], Any] | None:
+    """`changed(function)` says whether anything that the program captured has changed."""
+    plain = arguments.structure is None and len(arguments.buffers) == len(arguments.kinds)
+    run = program.runner() if plain else None
+    if run is None:
+        return None
+    anywhere = has_one_device()
+    kinds = [(Type(*type), weak) for type, weak in arguments.kinds]
+    traced_under, grad_enabled, count = options(), state.grad_enabled, len(kinds)
+
+    def call(function: Any, args: tuple[Any, ...]) -> Any:
+        if (
+            len(args) != count
+            or options() is not traced_under
+            or state.grad_enabled is not grad_enabled
+        ):
+            return MISSED
+        buffers, on_host = [], False
+        for x, (expected, weak) in zip(args, kinds):  # noqa: B905 (checked above, for less)
+            kind = type(x)
+            if kind is Array and x._type == expected and x._weak is weak:
+                if x._alias is not None or x._scope is not None:
+                    return MISSED
+                x = x._value
+                if type(x) is np.ndarray:
+                    if x.nbytes > SMALL_BYTES:
+                        return MISSED
+                    on_host = True
+                elif not anywhere and x.committed:
+                    return MISSED
+            elif (
+                kind is np.ndarray
+                and (x.shape, x.dtype) == expected
+                and x.nbytes <= SMALL_BYTES
+                and not weak
+            ):
+                x, on_host = x.copy(), True
+            elif kind is float and weak and expected.dtype == _FLOAT:
+                on_host = True
+            else:
+                return MISSED
+            buffers.append(x)
+        return MISSED if changed(function) else run(buffers, on_host)
+
+    return call

@@ -1,0 +1,97 @@
+import functools
+import re
+import sys
+import xml.etree.ElementTree as ElementTree
+
+import networkx
+import numpy as np
+import pytest
+
+import defgrad as dg
+
+
+def power(x):
+    a = x
+    while a < 10:
+        a = a * x if a > 1 else a + 1
+    return np.sin(a)
+
+
+def drawn(svg, kind):
+    return [g for g in ElementTree.fromstring(svg).iter() if g.get("class") == kind]
+
+
+def test_the_three_forms_are_one_graph():
+    traced = dg.grad(power).trace(2.0)
+    graph, dot, svg = traced.to_networkx(), traced.to_dot(), traced.to_svg()
+    assert networkx.is_directed_acyclic_graph(graph)
+    assert set(re.findall(r"(n\d+) -> (n\d+)", dot)) == set(graph.edges)
+    assert (len(drawn(svg, "node")), len(drawn(svg, "edge"))) == (len(graph), len(graph.edges))
+    nodes = [data for _, data in graph.nodes(data=True)]
+    assert {(n["op"], n["backward"]) for n in nodes} >= {
+        ("while", False),
+        ("cos", True),
+        ("unwind", True),
+    }
+    assert ("while", "cond: true") in {n["scope"] for n in nodes}
+    assert "return np.sin(a) (backward)" in svg
+
+
+def test_the_parents_tree():
+    parents = dg.defn(lambda x: dg.sin(x) * x).trace(np.ones(3, "float32")).parents()
+    x, sine, product = parents
+    assert (parents[x], parents[sine], parents[product]) == ([sine, product], [product], [])
+    assert (product.op, product.inputs, product.shape, product.dtype) == (
+        "mul",
+        (sine, x),
+        (3,),
+        np.float32,
+    )
+    assert product.source.startswith("test_pictures.py:")
+
+
+def test_the_page_has_everything_and_needs_no_network():
+    page = dg.grad(power).trace(2.0)._repr_html_()
+    for part in (
+        "<svg",
+        "Text IR",
+        "Optimised graph",
+        "stablehlo.while",
+        "flops",
+        "temporary bytes",
+    ):
+        assert part in page
+    assert set(re.findall(r"https?://[\w.]+", page)) == {"http://www.w3.org"}
+
+
+def test_names_and_labels_are_escaped():
+    hostile = '<script>alert("x")</script> & \\N "];'
+
+    def f(p):
+        dg.check(p[hostile] > 0, hostile)
+        return {hostile: p[hostile] * len("<script>")}
+
+    f.__name__ = hostile
+    traced = dg.defn(f).trace({hostile: 1.0})
+    assert "<script" not in traced._repr_html_()
+    assert 'alert("x")' in "".join(ElementTree.fromstring(traced.to_svg()).itertext())
+
+
+def test_a_large_graph_folds():
+    def f(x):
+        return functools.reduce(lambda y, k: dg.sin(y) * k, range(2500), x)
+
+    traced = dg.grad(f).trace(1.0)
+    assert len(traced.to_networkx()) > 10_000
+    assert len(drawn(traced.to_svg(), "node")) <= 120
+    assert len(traced._repr_html_()) < 400_000
+    assert len(dg.grad(power).trace(2.0).to_networkx(max_nodes=4)) <= 4
+
+
+def test_without_the_extra_it_shows_text(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pygraphviz", None)
+    traced = dg.defn(power).trace(2.0)
+    assert "graph power(x: f64[])" in traced._repr_html_()
+    assert "[notebook]" in traced._repr_html_()
+    with pytest.raises(ImportError, match=r"\[notebook\]"):
+        traced.to_svg()
