@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+import numpy as np
 from jax.experimental import serialize_executable
 
 from defgrad.ir import Graph
@@ -62,15 +63,21 @@ class Executable:
         return outputs  # type: ignore[no-any-return]
 
     def to_bytes(self) -> bytes:
-        return pickle.dumps(serialize_executable.serialize(self._compiled))
+        return pickle.dumps(
+            ("lapack" in self.hlo(), serialize_executable.serialize(self._compiled))
+        )
 
     @staticmethod
     def from_bytes(data: bytes, failures: Failures, placement: Placement) -> Executable:
         """Load what `to_bytes` gave. It runs code, so `data` must be trusted."""
         targets = devices_in(placement)
+        calls_lapack, parts = pickle.loads(data)
         with calling_jax():
+            if calls_lapack:
+                # JAX links LAPACK when it first lowers a call of it. Without that, a run crashes.
+                jax.jit(jax.lax.linalg.cholesky).lower(np.eye(2))
             compiled = serialize_executable.deserialize_and_load(
-                *pickle.loads(data), backend=targets[0].client, execution_devices=targets
+                *parts, backend=targets[0].client, execution_devices=targets
             )
         return Executable(compiled, failures)
 

@@ -14,19 +14,27 @@ from defgrad.tracer.bind import bind, constant_value
 @vjp(prim.dynamic_slice)
 def _dynamic_slice(g: Array, call: Call, *, axes: tuple[int, ...], sizes: Shape) -> list[Array]:
     x, *starts = call.inputs
-    return [bind(prim.dynamic_update_slice, basic.zeros_like(x), g, *starts, axes=axes)]
+    return [
+        bind(
+            prim.dynamic_update_slice,
+            basic.zeros(g._type.with_shape(x.shape)),
+            g,
+            *starts,
+            axes=axes,
+        )
+    ]
 
 
 @vjp(prim.dynamic_update_slice)
 def _dynamic_update_slice(g: Array, call: Call, *, axes: tuple[int, ...]) -> list[Array]:
     _, update, *starts = call.inputs
     sizes = tuple(update.shape[axis] for axis in axes)
-    fill = constant_value(g)
+    fill, window = constant_value(g), g._type.with_shape(update.shape)
     return [
-        bind(prim.dynamic_update_slice, g, basic.zeros_like(update), *starts, axes=axes),
+        bind(prim.dynamic_update_slice, g, basic.zeros(window), *starts, axes=axes),
         bind(prim.dynamic_slice, g, *starts, axes=axes, sizes=sizes)
         if fill is None
-        else basic.full(update._type, fill),
+        else basic.full(window, fill),
     ]
 
 
