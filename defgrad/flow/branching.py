@@ -86,11 +86,13 @@ def _keeping_identity(ends: list[paths.Held], watch: Watch) -> list[paths.Held]:
 def _join_arms(
     index: Array, arms: Sequence[Block], watch: Watch, wording: Wording, ending: paths.Ending
 ) -> Outcome:
-    scopes = [Scope(state.scope, Kind.CONTROL, wording.construct) for _ in arms]
+    scopes = [active_scope()] * len(arms)
     outcomes = [RAN_ON] * len(arms)
     changes: list[dict[Place, Any]] = [{}] * len(arms)
     # The true branch comes first in the source, and last in the node.
     for i in reversed(range(len(arms))) if index.dtype == bool else range(len(arms)):
+        # Opened only now, so that what it does to the arrays of an earlier arm is undone.
+        scopes[i] = Scope(state.scope, Kind.CONTROL, wording.construct)
         with tracing(scopes[i], watch):
             outcomes[i] = attempt(arms[i])
             ending.store(outcomes[i])

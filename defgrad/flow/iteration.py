@@ -185,6 +185,11 @@ def _marking_iterations() -> Iterator[Callable[[], None]]:
 
 def require_inner_iterator(iterator: Any) -> None:
     if state.scope is not None and isinstance(iterator, Iterator):
+        if id(iterator) in state.scope.trace.spent:
+            raise TraceError(
+                "A traced `break` has left this iterator at a position that depends on the data. "
+                "Put the items in an array, and index that."
+            )
         for watch in state.scope.watches:
             if watch.is_outer(iterator):
                 raise TraceError(
@@ -222,6 +227,14 @@ def _step(items: Indexed, body: Body, position: Any) -> Outcome | None:
     return outcome
 
 
+def _require_no_writes(count: int) -> None:
+    if active_scope().trace.writes != count:
+        raise TraceError(
+            "This loop may have ended by a traced `break`, but its iterator goes on changing things "
+            "in place. Have it yield new values (`x = x + step`), or write one `while` loop."
+        )
+
+
 def _run_for(source: Any, body: Body, may_leave: bool) -> Outcome | None:
     items = None if state.scope is None else indexed(source)
     if items is not None and items.traced and (length := items.length) is not None:
@@ -237,10 +250,12 @@ def _run_for(source: Any, body: Body, may_leave: bool) -> Outcome | None:
 
     require_inner_iterator(source)
     outcome: Outcome | None = None
-    guarded = 0
+    guarded = writes = 0
     with _marking_iterations() as mark:
         mark()
         for position, item in enumerate(source, 1):
+            if guarded:
+                _require_no_writes(writes)
             outcome = redirected(then(outcome, functools.partial(body, item)), CONTINUE, NEXT)
             mark()
             if outcome is None:
@@ -257,6 +272,12 @@ def _run_for(source: Any, body: Body, may_leave: bool) -> Outcome | None:
                     "A traced condition ends this loop over a Python iterator, so all its items "
                     "would have to be traced. Loop over a `range` or an array, or use `while`."
                 )
+            writes = active_scope().trace.writes
+        else:
+            if guarded:
+                _require_no_writes(writes)
+    if guarded and isinstance(source, Iterator):
+        active_scope().trace.spent[id(source)] = source
     return outcome
 
 
@@ -276,9 +297,16 @@ def _run_while(test: Callable[[], Any] | None, body: Block) -> Outcome | None:
         return then(outcome, lambda: running.set(truth(test())), [running])
 
     outcome = None
+    effects = [] if state.scope is None else state.scope.effects
+    most_effects = len(effects) + _MOST_UNROLLED
     with _marking_iterations() as mark:
         while outcome is None:
             mark()
+            if test is None and len(effects) > most_effects:
+                raise TraceError(
+                    "Tracing finds no end to this loop. An exception under a traced condition is "
+                    "raised only at run time: leave the loop with `break` or `return`."
+                )
             holds = test is None or test()
             if is_traced(holds):
                 running.set(holds)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -243,7 +242,7 @@ class Sharing:
         self._twin_pairs: set[tuple[Any, Any]] = set()
 
     def __len__(self) -> int:
-        tables = [*self._outer.values(), *self._foreign.values(), self._pairs, self._twin_pairs]
+        tables = [*self._outer.values(), self._foreign, self._pairs, self._twin_pairs]
         return sum(map(len, tables))
 
     def _note_containers(self, path: Sequence[tuple[Place, Form, Frozen]]) -> None:
@@ -269,13 +268,12 @@ class Sharing:
             for i, _ in form.flowing if place.aliased else ():
                 key, leaf = (place, i), value.leaves[i]
                 if isinstance(leaf, np.ndarray) and leaf.shape:
-                    refusal = functools.partial(buffers.promote, leaf, place.label)
-                    self._foreign.setdefault(key, {})[id(place.holder)] = refusal
+                    self._foreign.setdefault(key, {}).update(buffers.refusal(leaf, place.label))
                 elif isinstance(leaf, Array) and leaf.shape:
                     owner = aliasing.root(leaf)
                     handles.append((key, [owner, *aliasing.linked(owner)]))
                     holders.setdefault(id(owner), []).append(key)
-                    if owner._alias:
+                    if owner._alias and owner._alias.foreign:
                         self._foreign.setdefault(key, {}).update(owner._alias.foreign)
         for key, owners in handles:
             for owner in owners:
@@ -302,8 +300,7 @@ class Sharing:
                 twins.link(containers[first], [containers[second]])
         for key, array in arrays.items():
             aliasing.link(array, self._outer.get(key, {}).values())
-            for identity, refusal in self._foreign.get(key, {}).items():
-                aliasing.guard_foreign(array, identity, refusal)
+            aliasing.guard_foreign(array, self._foreign.get(key, {}))
         for first, second in self._pairs:
             if first in arrays and second in arrays:
                 aliasing.link(arrays[first], [arrays[second]])

@@ -72,14 +72,14 @@ class _Function:
         self.exposed = self.locals | arguments if names & _INTROSPECTION else set()
         positional = [*node.args.posonlyargs, *node.args.args]
         self.expressions = Expressions(positional[0].arg if positional else None)
+        self.is_generator = isinstance(node, ast.AsyncFunctionDef) or scoping.suspends(node.body)
         self.numbers = itertools.count(1)
 
     def rewrite(self) -> None:
         node = self.node
-        native = isinstance(node, ast.AsyncFunctionDef) or scoping.suspends(node.body)
         docstring = node.body[:1] if ast.get_docstring(node) is not None else []
         body = self.statements(
-            node.body[len(docstring) :], _Mode.NATIVE if native else _Mode.FUNCTION
+            node.body[len(docstring) :], _Mode.NATIVE if self.is_generator else _Mode.FUNCTION
         )
         head = self.declarations(self.globals, self.nonlocals, node)
         # Every converted function refers to the runtime, which is how it is told from others.
@@ -224,6 +224,8 @@ class _Function:
     def statements(self, body: Sequence[ast.stmt], mode: _Mode) -> _Statements:
         out: _Statements = []
         for position, node in enumerate(body):
+            if self.is_generator and scoping.bound_names([node]) & (self.nonlocals | self.globals):
+                out.append(_parsed(f"{RUNTIME}.rebinding()", node))
             is_flow = isinstance(node, ast.If | ast.While | ast.For)
             is_compound = is_flow or isinstance(node, ast.Try | ast.TryStar | ast.With)
             leaves = is_compound and bool(scoping.jumps([node]))

@@ -21,7 +21,7 @@ from defgrad.flow.places import Box
 from defgrad.flow.session import why_unset
 from defgrad.flow.standins import is_instance
 from defgrad.flow.subscripts import subscripted, to_read, to_set, to_update, updatable
-from defgrad.flow.watching import anything_may_change
+from defgrad.flow.watching import anything_may_change, rebinding
 from defgrad.ops.effects import check_text
 from defgrad.source import user_source
 from defgrad.tracer.array import Array, is_traced
@@ -29,7 +29,7 @@ from defgrad.tracer.buffers import born
 from defgrad.tracer.scope import Retrace, state
 
 __all__ = [
-    "anything_may_change", "binary", "born", "callee", "for_", "is_instance", "iterable", "matching",
+    "anything_may_change", "binary", "born", "callee", "for_", "is_instance", "iterable", "matching", "rebinding",
     "subscripted", "then", "to_read", "to_set", "to_update", "updatable", "while_",
 ]  # fmt: skip
 

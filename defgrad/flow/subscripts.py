@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import numbers
 from typing import Any
 
@@ -61,15 +60,8 @@ def _pick(column: tuple[Any, ...], index: Array) -> Array:
     aliasing.maybe_view(result, [x for x in column if isinstance(x, Array)])
     for x in column:
         if isinstance(x, np.ndarray):
-            aliasing.guard_foreign(result, id(x), _refuse_write_through_pick)
+            aliasing.guard_foreign(result, buffers.refusal(x))
     return result
-
-
-def _refuse_write_through_pick() -> None:
-    raise TraceError(
-        "This array was picked from a list by a traced index, so the list would miss a write to "
-        "it. Stack the items in one array, and index that."
-    )
 
 
 def either(take_new: Array, new: Any, old: Any) -> Any:
@@ -98,7 +90,7 @@ def _as_ours(buffer: NDArray[Any]) -> Array:
     if id(buffer) not in unwritten:
         unwritten[id(buffer)] = (buffer, basic.operand(buffer))
     array = unwritten[id(buffer)][1]._detached()
-    aliasing.guard_foreign(array, id(buffer), functools.partial(buffers.promote, buffer))
+    aliasing.guard_foreign(array, buffers.refusal(buffer))
     return array
 
 

@@ -126,6 +126,14 @@ class Watch:
                 self._assigned.append(place)
         elif id(target) in self._reach.closed or not self.has_seen(target):
             self.open_all()
+        # The walk leaves out the attributes of functions, and of the objects of libraries.
+        namespace = (
+            None if isinstance(target, types.ModuleType) else getattr(target, "__dict__", None)
+        )
+        if type(namespace) is dict and id(namespace) not in self._attributes:
+            if labels := self._reach.labels.get(id(target)):
+                self._attributes.add(id(namespace))
+                self._collections.append((namespace, min(labels, key=len), contents_of(namespace)))
 
     def _items_changed(self, collection: Any, name: str, old: list[Any]) -> dict[Place, Any]:
         """The old values of the items that were assigned."""
@@ -213,6 +221,7 @@ def taking(collection: Any, key: Any) -> None:
 def changing(target: _T, key: Any = UNSET) -> _T:
     """Return `target`, a Python object that is about to change: only at `key`, if that is given."""
     if state.scope is not None:
+        state.scope.trace.writes += 1
         twins.before_change(target)
         for watch in state.scope.watches:
             watch.changing(target, key)
@@ -225,3 +234,10 @@ def anything_may_change() -> None:
         state.scope.trace.unwritten.clear()
         for watch in state.scope.watches:
             watch.open_all()
+
+
+def rebinding() -> None:
+    """A generator is about to set a variable that is not its own."""
+    if state.scope is not None:
+        state.scope.trace.writes += 1
+        anything_may_change()

@@ -9,7 +9,7 @@ from typing import Any
 
 from defgrad.errors import TraceError
 from defgrad.tracer import tree
-from defgrad.tracer.array import Array
+from defgrad.tracer.array import is_traced
 from defgrad.tracer.intake import from_foreign, is_array
 from defgrad.tracer.reach import names_in
 from defgrad.tracer.scope import state
@@ -43,8 +43,8 @@ def _variables_now(fn: Any) -> dict[int, Any]:
     return values
 
 
-def _holds_ours(x: Any) -> bool:
-    return any(isinstance(leaf, Array) for leaf in tree.leaves(x))
+def _holds_traced(x: Any) -> bool:
+    return any(map(is_traced, tree.leaves(x)))
 
 
 class Deferred:
@@ -58,7 +58,7 @@ class Deferred:
             raise TraceError(f"Expected a function to call, but got this {type(fn).__name__}.")
         self._fn = fn
         variables = _variables_now(fn)
-        self._fixed = {i: x for i, x in variables.items() if not _holds_ours(x)}
+        self._fixed = {i: x for i, x in variables.items() if not _holds_traced(x)}
         flowing = {i: x for i, x in variables.items() if i not in self._fixed}
         leaves, self._structure = tree.flatten((args, flowing))
         n_args = tree.count(self._structure.children[0])

@@ -118,9 +118,10 @@ def maybe_view(result: Array, sources: Iterable[Array]) -> Array:
     return result
 
 
-def guard_foreign(x: Array, key: int, before_write: Callable[[], None]) -> None:
-    """Note that `x` may be a NumPy array, which a write to `x` would miss."""
-    _alias(x).foreign[key] = before_write
+def guard_foreign(x: Array, refusals: dict[int, Callable[[], None]]) -> None:
+    """Note that `x` may be NumPy arrays, which a write to `x` would miss."""
+    if refusals and x.shape:
+        _alias(x).foreign.update(refusals)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -158,6 +159,8 @@ def restore(x: Array, contents: Contents) -> None:
 def overwrite(x: Array, value: Array) -> None:
     """Make `x`, and every array that shares its memory, hold `value`, which has its type."""
     owner = root(x)
+    if state.scope is not None:
+        state.scope.trace.writes += 1
     if x._alias and owner is not x:
         stages = [owner._detached()]
         for window in x._alias.windows[:-1]:

@@ -8,8 +8,10 @@ the buffer sees every write.
 
 from __future__ import annotations
 
+import functools
 import sys
 import weakref
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
@@ -86,13 +88,21 @@ def promote(buffer: NDArray[Any], name: str = "") -> NoReturn:
     )
 
 
+def refusal(buffer: NDArray[Any], name: str = "") -> dict[int, Callable[[], None]]:
+    """What one of our arrays holds if it may be `buffer`, so that neither is written unseen."""
+    refuse, key = functools.partial(promote, buffer, name), id(owner(buffer))
+    active_scope().trace.aliased.setdefault(key, weakref.WeakSet()).add(refuse)
+    return {key: refuse}
+
+
 def before_write(buffer: NDArray[Any], traced: bool) -> None:
     """Return only if NumPy itself can write to `buffer` now."""
     scope = state.scope
     if scope is None:
         return
-    if traced:
+    if traced or scope.trace.aliased.get(id(owner(buffer))):
         promote(buffer)
+    scope.trace.writes += 1
     scope.trace.unwritten.clear()
     birth = _birth(buffer)
     for watch in reversed(scope.watches):

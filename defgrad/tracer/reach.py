@@ -23,7 +23,7 @@ from defgrad.tracer.array import Array
 
 _ATOMS = frozenset(
     {type(None), bool, int, float, complex, str, bytes, range, slice, np.float64, np.ufunc}
-    | {types.BuiltinFunctionType, types.CodeType}
+    | {types.CodeType}
 )
 #: With any of these names, code can read attributes that it does not spell.
 _REFLECTION = frozenset(
@@ -106,7 +106,7 @@ class Reach:
         every_attribute: bool = False,
     ) -> None:
         """Collections of more than `longest` items are left in `closed`."""
-        self._longest = longest
+        self._longest, self._is_watching = longest, longest is not None
         self.closed: dict[int, Closed] = {}
         self.cells: list[tuple[types.CellType, str]] = []
         self.entries: list[Entry] = []
@@ -166,6 +166,10 @@ class Reach:
             self._visit_function(value)
         elif isinstance(value, types.MethodType):
             self._pending += [(label, value.__func__), ("self", value.__self__)]
+        elif isinstance(value, types.BuiltinMethodType):
+            # What a hook logs to need not be guarded, but what a branch adds to must be watched.
+            if self._is_watching or value.__name__ not in _ADDERS:
+                self._pending.append((f"{label}.__self__", value.__self__))
         elif isinstance(value, functools.partial):
             self._pending += [(label, part) for part in (value.func, value.args, value.keywords)]
         elif isinstance(value, property | staticmethod | classmethod):

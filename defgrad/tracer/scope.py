@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import enum
 import threading
+import weakref
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -59,6 +60,12 @@ class Trace:
         self.twins: dict[int, Any] = {}
         #: NumPy arrays, by id, with our copies, for as long as nothing can have written to them.
         self.unwritten: dict[int, tuple[NDArray[Any], Array]] = {}
+        #: For a NumPy array, by id, the refusals held by those of our arrays that may be it.
+        self.aliased: dict[int, weakref.WeakSet[Any]] = {}
+        #: How many times the user's code has changed something in place.
+        self.writes = 0
+        #: The iterators, by id, that tracing ran to their ends although a traced `break` may not.
+        self.spent: dict[int, Any] = {}
         #: The cells, by id, of the functions that were made before this trace.
         self.outer_cells: dict[int, Any] = {}
         #: Why a variable has no value after traced control flow, by name.

@@ -74,6 +74,7 @@ class Writer:
             f"{u}[{self.index(counters)}] = {value}",
             f"grid[{self.index(counters)}][1] = {value}",
             f"{u} += 0.25",
+            f"{u}[0] = 0.75",
         ]
         return self.pick(*(private[-4:] + shared if self.sharing else private))
 

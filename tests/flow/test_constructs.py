@@ -1,5 +1,6 @@
 """Each of Python's control constructs, on traced values, against plain Python."""
 
+import argparse
 import cmath
 import collections
 import dataclasses
@@ -358,6 +359,46 @@ def numpy_that_takes_python(xs):
     ramp = np.vectorize(lambda x, y: x * y if x > 0 else 0.0)(xs, 2)
     weighted = sum(i * x for (i,), x in np.ndenumerate(xs))
     return table, np.eye(2) @ pair, [xs[0], 1] * W[:2], pair + [1], ramp, weighted  # noqa: RUF005
+
+
+@case(-1.0, 0.3, 1.0)
+def one_branch_writes_what_another_may_return(x):
+    v = x * np.ones(2)
+    if x > 0:
+        if x > 0.5:
+            v = 2 * v
+        return v
+    v[0] = 3
+    return v
+
+
+@case(0.5, 1.5)
+def a_view_of_a_buffer_at_a_traced_index(x):
+    table = np.zeros((2, 2))
+    row = table[int(x)]
+    table[1] = 5
+    return row * x
+
+
+@case(-1.0, 1.0)
+def attributes_of_a_librarys_object(x):
+    settings = argparse.Namespace(gain=1.0)
+    if x > 0:
+        settings.gain = 2.0
+    return settings.gain * x
+
+
+@case(0.3, 1.2)
+def a_generator_with_a_traced_break(x):
+    def doubled(y):
+        for _ in range(5):
+            y = y * 2
+            yield y
+
+    for i, y in enumerate(doubled(x)):
+        if y > 3:
+            break
+    return i, y
 
 
 @case(0.4, 3.2)

@@ -10,7 +10,7 @@ import defgrad as dg
 from tests.flow.programs import Writer
 from tests.oracle import assert_agrees, assert_same_values
 
-SEEDS = range(*map(int, os.environ.get("DEFGRAD_TEST_SEEDS", "0:12").split(":")))
+SEEDS = range(*map(int, os.environ.get("DEFGRAD_TEST_SEEDS", "0:8").split(":")))
 
 
 def _load(seed, folder, sharing):

@@ -183,11 +183,49 @@ def changing_a_dict_that_may_have_another_name(x):
     return best
 
 
-@refused("list would miss a write")
+@refused("may share memory")
 def writing_to_an_array_picked_from_a_list(x):
     arrays = [np.zeros(2), np.zeros(2)]
     arrays[int(x)][0] = x  # here
     return arrays
+
+
+@refused("may share memory")
+def writing_to_a_buffer_that_another_name_may_be(x):
+    buffer = np.zeros(2)
+    chosen = buffer if x > 0 else np.ones(2)
+    buffer[0] = 5  # here
+    return chosen
+
+
+@refused("changes size")
+def growing_a_list_through_its_method(x):
+    add = [].append
+    if x > 0:  # here
+        add(1)
+    return x
+
+
+@refused("goes on changing things in place")
+def a_generator_that_writes_after_a_break(x):
+    def doubled(y):
+        for _ in range(5):
+            y *= 2
+            yield y
+
+    for y in doubled(x * np.ones(2)):  # here
+        if y[0] > 3:
+            break
+    return y
+
+
+@refused("position that depends on the data")
+def an_iterator_after_a_break(x):
+    limits = iter([0.0, 2.0, 4.0])
+    for limit in limits:
+        if limit > x:
+            break
+    return next(limits, 0.0)  # here
 
 
 @refused("KeyError was raised while tracing a branch")

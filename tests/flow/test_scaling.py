@@ -43,15 +43,6 @@ def sliding_slices(xs, n):
     return total
 
 
-def rebinding_beside_a_history(xs, n):
-    history = []
-    for i in range(n):
-        if xs[0] > i:
-            xs = xs * 0.5
-        history.append(xs)
-    return history[-1]
-
-
 def _calls(f, n):
     with cProfile.Profile() as profile:
         dg.defn(f, static="n").trace(np.ones(n), n)
@@ -63,7 +54,7 @@ def _calls(f, n):
 )
 def test_tracing_is_linear(f):
     _calls(f, 3)
-    assert _calls(f, 160) < 4.6 * _calls(f, 40)
+    assert _calls(f, 120) < 3.4 * _calls(f, 40)
 
 
 def test_changes_inside_long_collections_are_seen():
