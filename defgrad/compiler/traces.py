@@ -107,7 +107,7 @@ class Traces:
         kinds = [Type(*kind[0]) if isinstance(kind, tuple) else kind for kind in arguments.kinds]
         dynamic = arguments.dynamic()
         for position in concrete:
-            kinds[dynamic[position]] = int(arguments.buffers[position])  # type: ignore[call-overload]
+            kinds[dynamic[position]] = int(arguments.buffers[position])
         last, self._last = self._last, dict(zip(labels, kinds, strict=True))
         changes = [
             f"`{label}` changed from {last.get(label, 'absent')} to {self._last.get(label, 'absent')}"
@@ -142,7 +142,7 @@ _lock = threading.Lock()
 def shared(key: object) -> Traces:
     """The cache of a plain function, so that `grad(f)` finds what the last `grad(f)` traced."""
     with _lock:
-        traces = _shared[key] = _shared.pop(key, None) or Traces()
+        traces = _shared[key] = _shared.pop(key) if key in _shared else Traces()
         if len(_shared) > _MOST_FUNCTIONS:
             _shared.popitem(last=False)
     return traces

@@ -46,7 +46,7 @@ def truth(x: Any) -> Array:
             f"A condition must have one element, but this is {x._type}. Reduce it with `.any()` or "
             "`.all()`, or choose element by element with `dg.where`."
         )
-    return basic.reshape(logic.truth(x), ())  # type: ignore[no-any-return]
+    return basic.reshape(logic.truth(x), ())
 
 
 @contextlib.contextmanager

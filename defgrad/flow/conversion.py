@@ -7,7 +7,7 @@ import functools
 import sys
 import types
 import warnings
-from typing import Any
+from typing import Any, TypeGuard
 
 from defgrad.flow.locating import future_flags, locate_code, nested_code
 from defgrad.flow.matching import spell_out_matches
@@ -75,7 +75,7 @@ def _compile(function: types.FunctionType) -> types.CodeType | None:
     return _renamed(result, code.co_name, code.co_qualname)
 
 
-_TYPE_PARAMS: dict[str, list[ast.AST]] = {"type_params": []} if sys.version_info >= (3, 12) else {}
+_TYPE_PARAMS: dict[str, Any] = {"type_params": []} if sys.version_info >= (3, 12) else {}
 _converted: dict[tuple[types.CodeType, str], types.CodeType | None] = {}
 _MOST_REMEMBERED = 4096
 
@@ -87,7 +87,7 @@ def _runtime_cell() -> types.CellType:
     return types.CellType(runtime)
 
 
-def is_users(function: Any) -> bool:
+def is_users(function: Any) -> TypeGuard[types.FunctionType]:
     return isinstance(function, types.FunctionType) and is_user_file(function.__code__.co_filename)
 
 

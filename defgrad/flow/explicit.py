@@ -103,9 +103,8 @@ def while_loop(
         carry.set(body(carry.get()))
         running.set(truth(test(copies(carry.get()))))
 
-    return _final(
-        carry, run_while(running, step, [cond_fn, body_fn], here("`while_loop`"), [carry])
-    )  # type: ignore[no-any-return]
+    outcome = run_while(running, step, [cond_fn, body_fn], here("`while_loop`"), [carry])
+    return _final(carry, outcome)  # type: ignore[no-any-return]
 
 
 def _row_count(leaves: Sequence[Array], length: int | None) -> int:
@@ -185,9 +184,9 @@ def fori_loop(
         def scanned(carry: Any, k: Array) -> tuple[Any, None]:
             return body(counted(first, 1, k), carry), None
 
-        return _scan(scanned, init, basic.iota((count,), 0), count, False, body_fn, "`fori_loop`")[
-            0
-        ]  # type: ignore[no-any-return]
+        steps = basic.iota((count,), 0)
+        final, _ = _scan(scanned, init, steps, count, False, body_fn, "`fori_loop`")
+        return final  # type: ignore[no-any-return]
 
     index, carry = Box("the counter", first), Box("the carry", as_arrays(init))
     running = Box("the condition", first < last)

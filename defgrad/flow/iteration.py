@@ -46,11 +46,12 @@ class Indexed:
     length: int | Array | None
     item: Callable[[Any], Any]
     #: Makes the iterator that Python would use.
-    python: Callable[[], Iterable[Any]]
+    python: Callable[[], Any]
     traced: bool
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.python())
+        items: Iterable[Any] = self.python()
+        return iter(items)
 
 
 def counted(start: Any, step: Any, position: Any) -> Any:
@@ -112,9 +113,9 @@ def iterable(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         require_inner_iterator(argument)
     if function is range and any(map(is_traced, args)) and len(args) <= 3:
         return _traced_range(*args)
-    python = functools.partial(function, *args, **kwargs)
+    python: Callable[[], Any] = functools.partial(function, *args, **kwargs)
     if function is itertools.count and not kwargs:
-        start, step = (*args, *(0, 1)[len(args) :])
+        start, step = args[0] if args else 0, args[1] if len(args) > 1 else 1
         return Indexed(None, functools.partial(counted, start, step), python, False)
     if function is zip or function is enumerate or function is reversed:
         parts = [indexed(arg) for arg in (args if function is zip else args[:1])]
@@ -241,9 +242,9 @@ def _run_for(source: Any, body: Body, may_leave: bool) -> Outcome | None:
         if isinstance(length, int) and length <= 0:
             return None
         if isinstance(length, int) and not may_leave:
-            done = _in_graph(items, lambda: _scan_over(items, length, body))
+            done = _in_graph(items, functools.partial(_scan_over, items, length, body))
         else:
-            done = _in_graph(items, lambda: _while_over(items, 0, body, None))
+            done = _in_graph(items, functools.partial(_while_over, items, 0, body, None))
         if done:
             return done[0]
         items = None

@@ -163,14 +163,14 @@ class Loop:
         ends = {place: ends[place] for place in carried} | ends
         self._exit = {place: self._join_at_exit(place, end) for place, end in ends.items()}
         self._possible = outcome.possible | self.entry.possible
-        start = paths.operands(self._exit, 0)
+        initial = paths.operands(self._exit, 0)
         with staging.entered(scope):
-            for x in start[n_carried:]:
+            for x in initial[n_carried:]:
                 staging.parameter(x._type)
             row_params = scope.params[n_carried : n_carried + len(rows)]
             scope.params[n_carried:] = scope.params[n_carried + len(rows) :] + row_params
             outputs = [*paths.operands(self._exit, 1), *stacked()]
-            return Traced(staging.close(scope, outputs), start)
+            return Traced(staging.close(scope, outputs), initial)
 
     def finish(self, results: Sequence[Array], can_run_out: bool = True) -> Outcome | None:
         sharing = Sharing(self._watch.since)

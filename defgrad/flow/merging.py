@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Sized
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -242,7 +242,7 @@ class Sharing:
         self._twin_pairs: set[tuple[Any, Any]] = set()
 
     def __len__(self) -> int:
-        tables = [*self._outer.values(), self._foreign, self._pairs, self._twin_pairs]
+        tables: list[Sized] = [*self._outer.values(), self._foreign, self._pairs, self._twin_pairs]
         return sum(map(len, tables))
 
     def _note_containers(self, path: Sequence[tuple[Place, Form, Frozen]]) -> None:

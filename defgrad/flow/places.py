@@ -78,7 +78,7 @@ class Handle(Place):
 
     def get(self) -> Array | Stale:
         contents = Contents.of(self.holder)
-        return contents.stale or self.holder._detached()  # type: ignore[no-any-return]
+        return contents.stale or self.holder._detached()
 
     def set(self, value: Array | Stale) -> None:
         if isinstance(value, Stale):

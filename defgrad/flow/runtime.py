@@ -29,8 +29,9 @@ from defgrad.tracer.buffers import born
 from defgrad.tracer.scope import Retrace, state
 
 __all__ = [
-    "anything_may_change", "binary", "born", "callee", "for_", "is_instance", "iterable", "matching", "rebinding",
-    "subscripted", "then", "to_read", "to_set", "to_update", "updatable", "while_",
+    "anything_may_change", "binary", "born", "callee", "for_", "is_instance", "iterable",
+    "matching", "rebinding", "subscripted", "then", "to_read", "to_set", "to_update", "updatable",
+    "while_",
 ]  # fmt: skip
 
 _Thunk = Callable[[], Any]

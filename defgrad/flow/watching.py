@@ -107,11 +107,13 @@ class Watch:
         closed = self._reach.closed.get(id(collection))
         if closed is None:
             return None
-        if isinstance(collection, dict):
-            exists = key in collection
-        elif exists := isinstance(key, int | np.integer) and -closed.length <= key < closed.length:
+        if not isinstance(collection, dict):
+            if not (isinstance(key, int | np.integer) and -closed.length <= key < closed.length):
+                return None
             key = int(key) % closed.length
-        return Place(collection, key, f"{closed.label}[{key!r}]") if exists else None
+        elif key not in collection:
+            return None
+        return Place(collection, key, f"{closed.label}[{key!r}]")
 
     def taking(self, collection: Any, key: Any) -> None:
         place = self._closed_item(collection, key)

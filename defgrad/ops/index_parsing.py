@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeGuard
 
 import numpy as np
 
@@ -168,7 +168,7 @@ def _item(item: Any) -> Any:
     )
 
 
-def _is_mask(item: Any) -> bool:
+def _is_mask(item: Any) -> TypeGuard[Array]:
     return isinstance(item, Array) and item.dtype == BOOL
 
 
