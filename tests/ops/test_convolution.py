@@ -57,6 +57,15 @@ def test_vmap_of_groups(groups, in_axes):
     np.testing.assert_array_equal(dg.vmap(f, in_axes)(*args), [f(*lane(i)) for i in range(3)])
 
 
+def test_cropping_one_end_and_padding_the_other():
+    """JAX itself returns stray memory here, on a CPU."""
+    rng = np.random.default_rng(0)
+    x, w = (rng.integers(1, 4, shape).astype(np.float32) for shape in ((5, 5, 8), (3, 5, 2)))
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(x, [(0, 0), (0, 0), (0, 1)]), 2, 2)
+    wanted = np.einsum("nclk,fck->nfl", windows[:, :, 2:], w)
+    np.testing.assert_array_equal(dg.conv_general(x, w, 1, [(-2, 1)]), wanted)
+
+
 def test_vmap_over_no_lanes():
     assert dg.vmap(nn.conv1d)(np.ones((0, 2, 5)), np.ones((0, 3, 2, 2))).shape == (0, 3, 4)
 
