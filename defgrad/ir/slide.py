@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 
@@ -62,6 +63,25 @@ class Slide(NamedTuple):
             size=self.windows(length), stride=self.dilation, dilation=self.stride
         )
         return across.fitted(length, self.size)
+
+    def phases(self, length: int) -> list[tuple[range, Slide]]:
+        """Sort the windows, whose stride is 1, by their number modulo the spacing.
+
+        For each class: the taps that meet the input rather than the gaps in it, and their slide over
+        the input without gaps. All classes get the same number of windows, so some may get a spare.
+        """
+        rounds = -(-self.windows(length) // self.spacing)
+        shared = math.gcd(self.spacing, self.dilation)
+        phases = []
+        for start in range(-self.low, self.spacing - self.low):
+            meeting = (
+                k for k in range(self.size) if (start + k * self.dilation) % self.spacing == 0
+            )
+            taps = range(next(meeting, self.size), self.size, self.spacing // shared)
+            low = -((start + taps.start * self.dilation) // self.spacing)
+            dense = Slide(max(len(taps), 1), 1, low, 0, self.dilation // shared)
+            phases.append((taps, dense.fitted(length, rounds)))
+        return phases
 
     def __repr__(self) -> str:
         defaults = self._field_defaults

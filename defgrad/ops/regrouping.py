@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from defgrad.ops import basic
 from defgrad.tracer.array import Array
 
@@ -27,3 +29,10 @@ def merge_into(x: Array, axis: int, within: int = 1) -> Array:
 def move_groups(x: Array, source: int, destination: int, groups: int) -> Array:
     """Make the leading factor `groups` of one axis the leading factor of another."""
     return x if groups == 1 else merge_into(split_off(x, source, groups), destination)
+
+
+def interleaved(parts: Sequence[Array], axis: int) -> Array:
+    """Join arrays of one shape along `axis`, taking an element from each in turn."""
+    shape = parts[0].shape
+    joined = (*shape[:axis], shape[axis] * len(parts), *shape[axis + 1 :])
+    return basic.reshape(basic.stack(parts, axis + 1), joined)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -163,7 +164,7 @@ def _products_along(x: Array, axis: int, slide: Slide) -> Array:
             stop = start + (count - 1) * slide.stride + 1
             factors.append(basic.slice_axis(runs, axis, start, stop, slide.stride))
             start += slide.dilation << bit
-    return math.prod(factors[1:], start=factors[0])
+    return functools.reduce(Array.__mul__, factors)
 
 
 @op

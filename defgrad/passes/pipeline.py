@@ -9,6 +9,10 @@ from defgrad.ir.prune import prune
 from defgrad.passes.blocks import compute_by_blocks
 from defgrad.passes.bounds import decide_comparisons
 from defgrad.passes.chains import reorder_products
+from defgrad.passes.channels_last import channels_last
+from defgrad.passes.conv_depthwise import depthwise_as_slices
+from defgrad.passes.conv_phases import split_phases
+from defgrad.passes.conv_products import conv_as_products
 from defgrad.passes.erase import erase_annotations
 from defgrad.passes.expand import expand_composites
 from defgrad.passes.fences import fence_roundings
@@ -31,6 +35,7 @@ from defgrad.passes.sort import pack_sort_keys
 from defgrad.passes.sparse_sums import sum_sparsely
 from defgrad.passes.squared_norm import square_norms
 from defgrad.passes.unwind import expand_unwinds
+from defgrad.passes.window_taps import window_taps
 
 _Pass = Callable[[Graph], Graph]
 
@@ -63,6 +68,11 @@ _EXPANDED_ON_CPU: list[_Pass] = [
     merge_slices,
     expand_powers,
     break_key_chains,
+    channels_last,
+    split_phases,
+    depthwise_as_slices,
+    conv_as_products,
+    window_taps,
     order_reads_first,
     fence_roundings,
     join_pads,

@@ -1,0 +1,177 @@
+"""The CPU rewrites of convolutions and windows agree with the plain lowering."""
+
+import numpy as np
+import pytest
+
+import defgrad as dg
+from defgrad import nn
+from defgrad.ir import Type, prim
+from defgrad.lowering.devices import placement_of
+from defgrad.lowering.executable import Executable, lower
+from defgrad.lowering.status import Failures
+from defgrad.passes import conv_depthwise, conv_forms, conv_pieces, conv_products, window_taps
+from defgrad.passes.pipeline import legalise, optimise
+from defgrad.tracer import staging
+
+WINDOWS = {prim.window_sum, prim.window_max, prim.window_min, prim.window_position, prim.window_put}
+
+
+@pytest.fixture
+def small(monkeypatch):
+    """Rewrite whatever the size, and even where it does not pay."""
+    monkeypatch.setattr(conv_forms, "LEAST_WORK", 1)
+    monkeypatch.setattr(window_taps, "LEAST_SIZE", 1)
+    monkeypatch.setattr(conv_products, "xla_does_better", lambda conv: False)
+
+
+def graph_of(f, *args):
+    graph, captures = staging.stage(
+        lambda params: dg.tree.leaves(f(*params)),
+        [Type(x.shape, x.dtype) for x in args],
+        staging.Kind.FUNCTION,
+    )
+    assert not captures
+    return graph
+
+
+def run(graph, args):
+    failures = Failures(graph)
+    return Executable.of(lower(graph, failures, placement_of(args)), failures)(args)
+
+
+def assert_agrees(f, *args, gone=(), tolerance=0):
+    graph = graph_of(f, *args)
+    optimised = optimise(graph, "cpu")
+    assert {node.op for node in optimised.walk()}.isdisjoint(gone)
+    for got, wanted in zip(run(optimised, args), run(legalise(graph), args), strict=True):
+        got, wanted = np.asarray(got), np.asarray(wanted)
+        np.testing.assert_allclose(got, wanted, tolerance, tolerance, strict=True)
+
+
+def integers(rng, shape, dtype=np.float32):
+    """Small whole numbers tie often, and their sums are exact in any order."""
+    return rng.integers(-3, 4, shape).astype(dtype)
+
+
+def with_specials(rng, x):
+    x.flat[[0, *rng.integers(0, x.size, 2)]] = rng.permutation([np.nan, np.inf, -np.inf])
+    return x
+
+
+def with_gradients(f, rng, *args):
+    """The function of `args` and a cotangent that gives the value and all gradients; its arguments."""
+
+    def both(*args):
+        y, pull = dg.vjp(f, *args[:-1])
+        return y, pull(args[-1])
+
+    (result,) = graph_of(f, *args).out_types
+    return both, *args, integers(rng, result.shape, result.dtype)
+
+
+@pytest.mark.parametrize("seed", range(13))
+def test_convolution(seed, small, monkeypatch):
+    rng, rank = np.random.default_rng(seed), seed % 3 + 1
+    if seed % 4 == 0:
+        monkeypatch.setattr(
+            conv_pieces, "MOST_SCRATCH", int(rng.choice([1 << 8, 1 << 11, 1 << 14]))
+        )
+        monkeypatch.setattr(conv_depthwise, "MOST_SUMS", 1 << 9)
+    batch, groups, depth, width = (
+        int(rng.choice(c)) for c in ([1, 2, 5], [1, 2], [1, 3], [1, 2, 5])
+    )
+    sizes = rng.integers(1, 6 - rank // 2 * 2, rank)
+    strides, spacing, dilation = rng.choice([1, 1, 1, 2, 2, 3], (3, rank))
+    spacing = spacing if seed % 5 == 0 else np.ones(rank, int)
+    lengths = (sizes - 1) * dilation + rng.integers(3, 9 - rank, rank)
+    by_batch = seed % 7 == 0
+    x = integers(rng, (batch * groups**by_batch, depth * groups ** (not by_batch), *lengths))
+    w = integers(rng, (groups * width, depth, *sizes))
+    geometry = [z.tolist() for z in (strides, rng.integers(-1, 4, (rank, 2)), spacing, dilation)]
+    counts = (1, groups) if by_batch else (groups, 1)
+    f = lambda x, w: dg.conv_general(x, w, *geometry, None, *counts)
+    # Whether a zero of padding spoils a product with an infinity is left open, as XLA leaves it.
+    x = with_specials(rng, x) if max(spacing) == 1 else x
+    assert_agrees(*with_gradients(f, rng, x, w), gone=[prim.conv])
+
+
+@pytest.mark.parametrize(
+    ("size", "stride", "groups", "dtype"),
+    [
+        ((4, 4), 2, 1, np.float32),
+        ((3, 6), (2, 3), 2, np.float64),
+        ((1, 4), 2, 4, np.float32),
+        ((2,), 2, 2, np.complex64),
+        ((3,), 2, 1, np.float16),
+    ],
+)
+def test_transposed_convolution(size, stride, groups, dtype, small):
+    rng = np.random.default_rng(0)
+    x, w = integers(rng, (2, 4, *[5] * len(size)), dtype), integers(rng, (4, 3, *size), dtype)
+    layer = getattr(nn, f"conv_transpose{len(size)}d")
+    f = lambda x, w: layer(x, w, None, stride, 1, 1, groups)
+    assert_agrees(*with_gradients(f, rng, x, w), gone=[prim.conv])
+    assert_agrees(f, with_specials(rng, x), w)
+
+
+@pytest.mark.parametrize("seed", range(9))
+def test_windows(seed, small):
+    rng, rank = np.random.default_rng(seed), seed % 2 + 1
+    window, strides = rng.integers(1, 5, (2, rank))
+    strides = window if seed % 4 < 1 else strides
+    dilation = rng.choice([1, 1, 2], rank)
+    padding = rng.integers(-1, 4, (rank, 2)) * (seed % 3 > 0)
+    values = [-np.inf, -1, 0, 1, np.inf, np.nan]
+    x = rng.choice(values, rng.integers(9, 13, rank), p=[0.3, 0.15, 0.15, 0.1, 0.25, 0.05])
+    geometry = [z.tolist() for z in (window, strides, padding, dilation)]
+    f = lambda x: dg.stack([g(x, *geometry) for g in (dg.window_max, dg.window_min, dg.window_sum)])
+    both, x, g = with_gradients(f, rng, x)
+    assert_agrees(both, x, with_specials(rng, g), gone=WINDOWS - {prim.window_put})
+
+
+def _network(x, first, second, scale):
+    x = nn.conv2d(x, first, scale, padding=1)
+    skip = x = nn.max_pool2d(nn.relu(x), 3, 2, 1)
+    grouped = x.reshape(len(x), 2, 4, *x.shape[2:])
+    x = (grouped / (1 + (grouped**2).mean((2, 3, 4), keepdims=True))).reshape(x.shape)
+    x = x * scale[:, None, None] - x.max((0, 2, 3))[:, None, None]
+    x = dg.concat([dg.flip(x, 3)[:, :4], skip[:, 4:]], axis=1)
+    x = dg.scan(lambda x, _: (dg.tanh(nn.conv2d(x, second, padding=1)), None), x, None, 2)[0]
+    return nn.avg_pool2d(nn.conv2d(x, second, padding=1) + skip, 2).transpose(0, 3, 1, 2)
+
+
+def _network_inputs(rng):
+    return [rng.standard_normal(s) / 3 for s in ((2, 3, 8, 8), (8, 3, 3, 3), (8, 8, 3, 3), (8,))]
+
+
+def test_network(small):
+    rng = np.random.default_rng(0)
+    both = with_gradients(_network, rng, *_network_inputs(rng))
+    assert_agrees(*both, gone={prim.conv, *WINDOWS}, tolerance=1e-12)
+
+
+def test_gradients_for_each_example(small):
+    rng = np.random.default_rng(0)
+    loss = lambda w, x: (nn.conv2d(x, w, padding=1) ** 2).sum()
+    f = dg.vmap(dg.grad(loss), (None, 0))
+    assert_agrees(f, integers(rng, (4, 2, 3, 3)), integers(rng, (3, 2, 6, 6)), gone=[prim.conv])
+
+
+def test_transposes_between_layers_cancel():
+    def loss(w, b, x):
+        for _ in range(3):
+            x = nn.max_pool2d(nn.relu(nn.conv2d(x, w, b, padding=1)), 3, 1, 1) + x
+        return (x**2).sum()
+
+    args = np.ones((8, 8, 3, 3)), np.ones(8), np.ones((5, 8, 12, 12))
+    graph = optimise(graph_of(dg.grad(loss, (0, 1)), *args), "cpu")
+    layouts = {(5, 8, 12, 12), (5, 12, 12, 8)}
+    assert sum(n.op is prim.transpose and n.type.shape in layouts for n in graph.nodes) == 1
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu", "any"])
+def test_other_platforms_keep_their_own_kernels(platform, small):
+    graph = graph_of(_network, *_network_inputs(np.random.default_rng(0)))
+    ops = {node.op for node in optimise(graph, platform).walk()}
+    assert {prim.conv, prim.window_max, prim.window_sum} <= ops
+    assert prim.dot not in ops
