@@ -108,7 +108,7 @@ def record(
                 concrete |= scope.trace.wanted_concrete
             except Exception as error:
                 # A library may insist on a real `int` without ever asking ours for its value.
-                if isinstance(error, Error) or not scope.trace.integers:
+                if isinstance(error, Error | NameError) or not scope.trace.integers:
                     raise
                 concrete.update(scope.trace.integers.values())
     graph = rolled(graph, scope.trace.loops)

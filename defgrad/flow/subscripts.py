@@ -172,6 +172,8 @@ class _Attributes:
         owner = watching.changing(object.__getattribute__(self, "state")[0])
         if setter := users_accessor(owner, name, "fset"):
             setter(owner, value)
+        elif name in ("real", "imag") and isinstance(owner, np.ndarray | Array):
+            subscripted(getattr(owner, name))[...] = value
         else:
             setattr(owner, name, value)
 

@@ -17,6 +17,8 @@ from defgrad.source import is_user_file
 from defgrad.tracer.reach import Reach, names_in
 from defgrad.tracer.scope import Scope, active_scope
 
+_MOST_UNCHECKED = 32
+
 
 @dataclasses.dataclass
 class _Twins:
@@ -33,7 +35,11 @@ def of(container: Any) -> list[Any]:
 
 
 def link(container: Any, others: Iterable[Any]) -> None:
-    table = active_scope().trace.twins
+    table, others = active_scope().trace.twins, list(others)
+    if len(others) > _MOST_UNCHECKED:
+        # A variable that is rebound in one branch after another would collect all its old values.
+        visible = Reach(_variables(), every_attribute=True).labels
+        others = [other for other in others if id(other) in visible]
     for other in others:
         for a, b in ((container, other), (other, container)) if other is not container else ():
             twins = table.get(id(a)) or table.setdefault(id(a), _Twins(a))

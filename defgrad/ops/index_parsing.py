@@ -172,6 +172,11 @@ def _is_mask(item: Any) -> TypeGuard[Array]:
     return isinstance(item, Array) and item.dtype == BOOL
 
 
+def _fits(mask: Array, sizes: Shape) -> bool:
+    """NumPy lets an empty axis of a mask stand against an axis of any size."""
+    return all(n in (0, size) for n, size in zip(mask.shape, sizes, strict=True))
+
+
 def _covered(item: Any) -> int:
     """How many axes of the array an item uses up."""
     return 0 if item is None or item is Ellipsis else item.ndim if _is_mask(item) else 1
@@ -194,11 +199,13 @@ def parse(index: Any, shape: Shape) -> Index:
     axis = 0
     for item in items if n_ellipses else [*items, Ellipsis]:
         covered = shape[axis : axis + (spare if item is Ellipsis else _covered(item))]
-        if _is_mask(item) and item.shape != covered:
+        if _is_mask(item) and not _fits(item, covered):
             raise BoundsError(f"A boolean index of shape {item.shape} does not match {covered}.")
         if item is not Ellipsis and not covered:
             covered, axis = (1,), axis - 1
             item = item if item is None else basic.reshape(item, (1,))
+        if _is_mask(item) and not item.size:
+            item = concrete(np.zeros(item.shape, bool))
         if _is_mask(item) and is_traced(item):
             masks.append((item, len(picks)))
             item = None

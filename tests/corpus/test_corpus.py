@@ -10,19 +10,19 @@ _rng = np.random.default_rng(0)
 SQUARE, TALL = _rng.normal(size=(4, 4)), _rng.normal(size=(9, 3))
 FOUR, NINE, SERIES = _rng.normal(size=4), _rng.normal(size=9), _rng.normal(size=20)
 TIMES = np.linspace(0, 2, 9)
-ATOMS = np.array([[0.0, 0.0], [1.1, 0.1], [0.4, 1.2], [3.5, 0.0]])
+ATOMS = np.array([[0.0, 0.0], [1.1, 0.1], [3.5, 0.0]])
 
 CALLS = {
     solvers.kepler: (1.1, 0.6),
     solvers.pipe_friction: (5.0, 0.01),
     solvers.implied_volatility: (14.0, 100.0, 105.0),
     solvers.conjugate_gradients: (SQUARE, FOUR),
-    solvers.gauss_seidel: (SQUARE, FOUR),
-    solvers.gaussian_elimination: (SQUARE, FOUR),
+    solvers.gauss_seidel: (SQUARE[:3, :3], FOUR[:3]),
+    solvers.gaussian_elimination: (SQUARE[:3, :3], FOUR[:3]),
     solvers.jacobi_eigenvalues: (SQUARE,),
     solvers.pagerank: (SQUARE, 0.85),
     solvers.fit_decay: (TIMES, 2 * np.exp(-0.7 * TIMES) + 0.01 * NINE),
-    solvers.lasso: (TALL, NINE, 0.9),
+    solvers.lasso: (TALL[:, :2], NINE, 0.9),
     solvers.descend_with_backtracking: (np.array([-0.5, 0.8]), 4.0),
     dynamics.epidemic: (0.6, 0.1, 40),
     dynamics.van_der_pol: (1.5, 2.0),

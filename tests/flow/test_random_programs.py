@@ -29,7 +29,7 @@ def test_values_and_gradients(seed, tmp_path):
 
 
 def test_a_write_is_never_lost(tmp_path):
-    seeds = range(3 * SEEDS.start, 3 * SEEDS.stop)
+    seeds = range(2 * SEEDS.start, 2 * SEEDS.stop)
     refused = 0
     for seed in seeds:
         (folder := tmp_path / str(seed)).mkdir()

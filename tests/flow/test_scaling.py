@@ -43,6 +43,14 @@ def sliding_slices(xs, n):
     return total
 
 
+def rebinding_a_container(xs, n):
+    state = {"total": 0.0}
+    for i in range(n):
+        if xs[i] > 0:
+            state = {"total": state["total"] + xs[i]}
+    return state
+
+
 def _calls(f, n):
     with cProfile.Profile() as profile:
         dg.defn(f, static="n").trace(np.ones(n), n)
@@ -50,7 +58,14 @@ def _calls(f, n):
 
 
 @pytest.mark.parametrize(
-    "f", [concrete_loop, branches_beside_long_lists, branches_beside_a_table, sliding_slices]
+    "f",
+    [
+        concrete_loop,
+        branches_beside_long_lists,
+        branches_beside_a_table,
+        sliding_slices,
+        rebinding_a_container,
+    ],
 )
 def test_tracing_is_linear(f):
     _calls(f, 3)
