@@ -95,6 +95,24 @@ def unbounded_while(rounds: int) -> _Rows:
         )
 
 
+def checkpointing(rounds: int) -> _Rows:
+    def loss(weights: Any, x: Any, every: int) -> Any:
+        layers = [lambda x, w=w: dg.tanh(x @ w) for w in weights]
+        return (dg.checkpoint_sequential(layers, x, every=every) ** 2).mean()
+
+    rng, gradient = np.random.default_rng(0), dg.value_and_grad(loss)
+    weights = [dg.asarray(normal(rng, 128, 128, scale=0.1)) for _ in range(64)]
+    x = dg.asarray(normal(rng, 1024, 128))
+    require_agreement("checkpointing", gradient(weights, x, 8), gradient(weights, x, 64), 1e-3)
+    times = _timed(rounds, saving=lambda: gradient(weights, x, 8), plain=lambda: gradient(weights, x, 64))
+    saving, plain = (gradient.compile(weights, x, every).temp_bytes for every in (8, 64))
+    yield (
+        "`checkpoint_sequential(every=8)` on 64 layers, width 128, batch 1,024",
+        f"{saving / plain:.2f} of the memory, {times['saving'] / times['plain']:.2f} times the time",
+        "at most 1/3 and 1.5",
+    )
+
+
 def long_python_loop(rounds: int) -> _Rows:
     def loss(xp: Any, w: Any, x: Any) -> Any:
         for _ in range(1000):
@@ -204,6 +222,7 @@ FIGURES: dict[str, Callable[[int], _Rows]] = {
     figure.__name__: figure
     for figure in (
         unbounded_while,
+        checkpointing,
         long_python_loop,
         second_process,
         cached_call,

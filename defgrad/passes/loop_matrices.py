@@ -14,13 +14,19 @@ from defgrad.passes.bodies import Loop
 from defgrad.passes.driver import Rewrite, Site
 from defgrad.tracer import staging
 from defgrad.tracer.array import Array
-from defgrad.tracer.bind import bind, bind_all
+from defgrad.tracer.bind import bind
 
 lay_out_loop_matrices = Rewrite()
 
 _THIN = 16
 #: With a smaller matrix, transposing the result costs more than the product gains.
 _LARGE = 2**16
+
+
+def _transposed_in_memory(x: Array) -> Array:
+    """Left to itself, XLA would read `x` across its rows in every kernel that uses it."""
+    (flat,) = staging.checkpoint(lambda: [basic.reshape(basic.transpose(x, (1, 0)), [x.size])], "all", fenced=True)
+    return basic.reshape(flat, x.shape[::-1])
 
 
 @lay_out_loop_matrices.on(prim.scan, prim.while_loop)
@@ -49,10 +55,7 @@ def _laid_out(site: Site, *operands: Array, **attrs: Any) -> list[Array] | None:
         if not on_left:
             return [bind(prim.dot, other, matrix, contract=(summed, (0,)), batch=((), ()))]
         product = bind(prim.dot, matrix, other, contract=((1,), summed), batch=((), ()))
-        # XLA would fold a transpose of the result back into the product.
-        return [
-            basic.transpose(bind_all(prim.barrier, [product], {})[0], (1, 0)) if side else product
-        ]
+        return [_transposed_in_memory(product) if side else product]
 
     return loop.run(
         lambda carry, rows: staging.interpret(loop.body, [*consts, *carry, *rows], apply), start, xs
