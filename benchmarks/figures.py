@@ -74,7 +74,7 @@ def unbounded_while(rounds: int) -> _Rows:
     cases: list[tuple[str, Any, Any, int, int]] = [
         (
             f"elementwise, {states} states",
-            ode_step,
+            functools.partial(ode_step, dt=2 / trips),
             tuple(rng.uniform(0.5, 1.5, (3, states)).astype(np.float32)),
             trips,
             5 if newest else 7,
@@ -104,7 +104,9 @@ def checkpointing(rounds: int) -> _Rows:
     weights = [dg.asarray(normal(rng, 128, 128, scale=0.1)) for _ in range(64)]
     x = dg.asarray(normal(rng, 1024, 128))
     require_agreement("checkpointing", gradient(weights, x, 8), gradient(weights, x, 64), 1e-3)
-    times = _timed(rounds, saving=lambda: gradient(weights, x, 8), plain=lambda: gradient(weights, x, 64))
+    times = _timed(
+        rounds, saving=lambda: gradient(weights, x, 8), plain=lambda: gradient(weights, x, 64)
+    )
     saving, plain = (gradient.compile(weights, x, every).temp_bytes for every in (8, 64))
     yield (
         "`checkpoint_sequential(every=8)` on 64 layers, width 128, batch 1,024",

@@ -53,8 +53,8 @@ def _lstm_in_torch(torch: Any, params: Any, xs: Any) -> Any:
 _ODE_STATES, _ODE_STEPS = 10_000, 500
 
 
-def ode_step(xp: Any, y: Any, a: Any, b: Any) -> Any:
-    return y + 0.01 * (a * xp.tanh(y) - b * y**3 + y * (1 - y))
+def ode_step(xp: Any, y: Any, a: Any, b: Any, dt: float = 0.01) -> Any:
+    return y + dt * (a * xp.tanh(y) - b * y**3 + y * (1 - y))
 
 
 def _ode_inputs(rng: np.random.Generator) -> tuple[Any, ...]:

@@ -10,6 +10,7 @@ from defgrad.ops.composites import EXPANSIONS
 
 STRUCTURE = {"param", "get"}
 NOT_LOWERED = {"unwind": "it is expanded into loops first"}
+MADE_BY_THE_OPTIMISER = {"after"}
 NO_OPERANDS = {"const", "iota"}
 #: No float goes in, or none comes out.
 DISCRETE = {
@@ -24,6 +25,6 @@ def test_has_every_rule(name):
     op = PRIMITIVES[name]
     assert (op in (EXPANSIONS if op.composite else emit.RULES)) != (name in NOT_LOWERED)
     assert op in batcher.RULES or op.elementwise or name in NO_OPERANDS
-    has_derivative = not (op.constant or name in DISCRETE | NO_OPERANDS)
+    has_derivative = not (op.constant or name in MADE_BY_THE_OPTIMISER | DISCRETE | NO_OPERANDS)
     assert (op in VJP) == has_derivative
     assert (op in JVP or op in FUSED_JVP) == has_derivative

@@ -28,7 +28,6 @@ from defgrad.lowering.devices import (
     wait_for,
 )
 from defgrad.lowering.executable import Executable
-from defgrad.lowering.status import calls_host
 from defgrad.lowering.words import is_wide
 from defgrad.passes.pipeline import rolled
 from defgrad.tracer import staging, tree
@@ -171,23 +170,17 @@ class Program:
             raise_for_nans(self.graph, self.labels, buffers, outputs)
         for i, target in self._moves:
             outputs[i] = moved(outputs[i], target)
-        return self._result(outputs)
+        return self.result(outputs)
 
-    def runner(self) -> Callable[[list[Any], bool], Any] | None:
-        """If running takes no more than that: from uncommitted buffers, and whether any is on the
-        host, to the result."""
-        count = len(self.graph.params)
-        executable = self._executables.get(None if self._is_anywhere else (None,) * count)
-        if executable is None or self._donated or self._debugs or self._moves or self.concrete:
+    def plain_executable(self) -> Executable | None:
+        """The executable for uncommitted buffers, if a call takes no more than running it."""
+        if self._donated or self._debugs or self._moves or self.concrete:
             return None
-        captures, result = self.captures, self._result
-        wide = any(map(is_wide, self.graph.in_types))
-        always = calls_host(self.graph) or any(type(x) is np.ndarray and wide for x in captures)
-        return lambda buffers, on_host: result(
-            executable(captures + buffers, always or (wide and on_host))
+        return self._executables.get(
+            None if self._is_anywhere else (None,) * len(self.graph.params)
         )
 
-    def _result(self, outputs: list[Any]) -> Any:
+    def result(self, outputs: list[Any]) -> Any:
         if self._is_one_array:
             return Array(outputs[0], *self._outputs[0])
         return self.results.filled(

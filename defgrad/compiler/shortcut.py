@@ -15,7 +15,9 @@ from defgrad.compiler.arguments import Arguments
 from defgrad.compiler.program import Program
 from defgrad.config import options
 from defgrad.ir import Type
-from defgrad.lowering.devices import has_one_device
+from defgrad.lowering.devices import has_one_device, wait_for
+from defgrad.lowering.status import calls_host
+from defgrad.lowering.words import is_wide
 from defgrad.tracer.array import Array
 from defgrad.tracer.intake import SMALL_BYTES
 from defgrad.tracer.scope import state
@@ -30,9 +32,12 @@ def shortcut_for(
 ) -> Callable[[Any, tuple[Any, ...]], Any] | None:
     """`changed(function)` says whether anything that the program captured has changed."""
     plain = arguments.structure is None and len(arguments.buffers) == len(arguments.kinds)
-    run = program.runner() if plain else None
-    if run is None:
+    executable = program.plain_executable() if plain else None
+    if executable is None:
         return None
+    run, result, captures = executable.__call__, program.result, program.captures
+    calls_python, is_64_bit = calls_host(program.graph), any(map(is_wide, program.graph.in_types))
+    captures_on_host = any(type(x) is np.ndarray for x in captures)
     anywhere = has_one_device()
     kinds = [(Type(*type), weak) for type, weak in arguments.kinds]
     traced_under, grad_enabled, count = options(), state.grad_enabled, len(kinds)
@@ -44,7 +49,7 @@ def shortcut_for(
             or state.grad_enabled is not grad_enabled
         ):
             return MISSED
-        buffers, on_host = [], False
+        buffers, on_host, borrowed = captures.copy(), False, False
         for x, (expected, weak) in zip(args, kinds):  # noqa: B905 (checked above, for less)
             kind = type(x)
             if kind is Array and x._type == expected and x._weak is weak:
@@ -57,18 +62,18 @@ def shortcut_for(
                     on_host = True
                 elif not anywhere and x.committed:
                     return MISSED
-            elif (
-                kind is np.ndarray
-                and (x.shape, x.dtype) == expected
-                and x.nbytes <= SMALL_BYTES
-                and not weak
-            ):
-                x, on_host = x.copy(), True
+            elif kind is np.ndarray and (x.shape, x.dtype) == expected and not weak:
+                on_host = borrowed = True
             elif kind is float and weak and expected.dtype == _FLOAT:
                 on_host = True
             else:
                 return MISSED
             buffers.append(x)
-        return MISSED if changed(function) else run(buffers, on_host)
+        if changed(function):
+            return MISSED
+        outputs = run(buffers, calls_python or (is_64_bit and (on_host or captures_on_host)))
+        if borrowed and outputs and not outputs[0].is_ready():
+            wait_for(outputs[:1])
+        return result(outputs)
 
     return call

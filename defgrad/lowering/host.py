@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from defgrad.ir import Primitive, Shape, prim
 from defgrad.ir.types import is_complex, is_inexact
+from defgrad.lowering.devices import translated
 
 Buffer: TypeAlias = NDArray[Any]
 
@@ -136,8 +137,11 @@ def run_on_host(op: Primitive, buffers: Sequence[Any], attrs: Mapping[str, Any])
     if op in _VIEWS:
         return np.asarray(rule(*buffers, **attrs))
     shape = buffers[0].shape if op.elementwise and keeps_fill(op, buffers) else ()
-    with np.errstate(all="ignore"):
-        result = rule(*(map(fill_value, buffers) if shape else buffers), **attrs)
+    try:
+        with np.errstate(all="ignore"):
+            result = rule(*(map(fill_value, buffers) if shape else buffers), **attrs)
+    except MemoryError as error:
+        raise translated(error) from None
     if result is NotImplemented:
         return None
     return _broadcast(np.asarray(result), shape=shape, axes=()) if shape else np.asarray(result)

@@ -31,7 +31,9 @@ from defgrad.tracer import staging
 from defgrad.tracer.array import Array
 from defgrad.tracer.bind import bind
 
-_MOST_SLOTS = 128
+#: More slots mean less recomputation, but the stack is cleared for each run of the loop, however
+#: short. So beyond the usual number it grows only while it stays small.
+_USUAL_SLOTS, _MOST_SLOTS, _SMALL_STACK = 128, 1024, 2**22
 #: Below this, recomputation grows quickly, so it is kept even at the cost of some more memory.
 _FEWEST_SLOTS = 16
 
@@ -62,8 +64,9 @@ class Stack(NamedTuple):
 
 def slot_count(types: Sequence[Type]) -> int:
     """How many states of these types the stack holds. It is a multiple of four."""
-    affordable = options().loop_memory // max(sum(type.nbytes for type in types), 1)
-    return min(max(affordable, _FEWEST_SLOTS), _MOST_SLOTS) // 4 * 4
+    size = max(sum(type.nbytes for type in types), 1)
+    wanted = min(max(_SMALL_STACK // size, _USUAL_SLOTS), _MOST_SLOTS)
+    return max(min(wanted, options().loop_memory // size), _FEWEST_SLOTS) // 4 * 4
 
 
 def empty_stack(types: Sequence[Type]) -> Stack:

@@ -5,9 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from defgrad.ir import Graph, prim
+from defgrad.ir.types import is_inexact
 from defgrad.passes.driver import Rewrite, Site
 from defgrad.tracer import staging
 from defgrad.tracer.array import Array
+from defgrad.tracer.bind import bind
 
 erase_annotations = Rewrite()
 
@@ -27,5 +29,16 @@ def _custom_grad(
 @erase_annotations.on(prim.checkpoint)
 def _checkpoint(
     site: Site, *operands: Array, body: Graph, policy: str, fenced: bool
-) -> list[Array] | None:
-    return None if fenced else staging.inline(body, operands)
+) -> list[Array]:
+    """A recomputation must neither merge with the first computation nor start early.
+
+    So its inputs wait for its cotangent, which is its last float operand. The arguments of the
+    program are spared that copy if something else can wait in their place.
+    """
+    floats = [i for i, x in enumerate(operands) if is_inexact(x.dtype)]
+    if not (fenced and floats):
+        return staging.inline(body, operands)
+    *inputs, cotangent = floats
+    computed = [i for i in inputs if site.node.inputs[i].op is not prim.param]
+    waiting = {i: bind(prim.after, operands[i], operands[cotangent]) for i in computed or inputs}
+    return staging.inline(body, [waiting.get(i, x) for i, x in enumerate(operands)])

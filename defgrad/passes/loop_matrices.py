@@ -25,7 +25,9 @@ _LARGE = 2**16
 
 def _transposed_in_memory(x: Array) -> Array:
     """Left to itself, XLA would read `x` across its rows in every kernel that uses it."""
-    (flat,) = staging.checkpoint(lambda: [basic.reshape(basic.transpose(x, (1, 0)), [x.size])], "all", fenced=True)
+    (flat,) = staging.checkpoint(
+        lambda: [basic.reshape(basic.transpose(x, (1, 0)), [x.size])], "all", fenced=True
+    )
     return basic.reshape(flat, x.shape[::-1])
 
 

@@ -75,6 +75,11 @@ def splits(node: Expr) -> Iterator[Split]:
         yield from _of_dot(node)
     elif op is prim.gather:
         yield from _of_gather(node)
+    elif op is prim.after:
+        others = [*range(node.inputs[1].type.ndim), None]
+        yield from (
+            Split((axis, other), axis) for axis in range(node.type.ndim) for other in others
+        )
     elif op is prim.broadcast:
         source = {axis: i for i, axis in enumerate(attrs["axes"])}
         yield from (Split((source.get(axis),), axis) for axis in range(node.type.ndim))

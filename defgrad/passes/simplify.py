@@ -6,12 +6,12 @@ import math
 from typing import Any
 
 from defgrad.ir import DType, Graph, Shape, prim
-from defgrad.ir.types import BOOL, is_inexact
+from defgrad.ir.types import BOOL, FLOAT32, FLOAT64, is_inexact
 from defgrad.ops import basic
 from defgrad.passes.driver import Rewrite, Site, operands_of
 from defgrad.tracer import staging
 from defgrad.tracer.array import Array
-from defgrad.tracer.bind import constant_value
+from defgrad.tracer.bind import bind, constant_value
 
 simplify = Rewrite()
 
@@ -100,6 +100,28 @@ def _broadcast(site: Site, x: Array, *, shape: Shape, axes: tuple[int, ...]) -> 
     if inner is None:
         return None
     return basic.expand(inner[0], shape, [axes[i] for i in x._value.attrs["axes"]])
+
+
+def _unscaled(x: Array) -> tuple[Array, float]:
+    """`x` as an array times a signed power of two, which changes no digit."""
+    if negated := operands_of(x, prim.neg):
+        inner, factor = _unscaled(negated[0])
+        return inner, -factor
+    pair = operands_of(x, prim.mul) or []
+    for inner, scale in zip(pair, pair[::-1], strict=True):
+        if (number := constant_value(scale)) and abs(number) in (0.5, 2):
+            inner, factor = _unscaled(inner)
+            return inner, number * factor
+    return x, 1
+
+
+@simplify.on(prim.dot)
+def _scale_the_smaller(site: Site, x: Array, y: Array, **attrs: Any) -> Array | None:
+    source = site.node.source
+    if x.dtype not in (FLOAT32, FLOAT64) or not (source and source.backward):
+        return None
+    (x, a), (y, b) = (_unscaled(z) if z.size > 4 * site.node.type.size else (z, 1) for z in (x, y))
+    return None if a == b == 1 else bind(prim.dot, x, y, **attrs) * (a * b)
 
 
 @simplify.on(prim.cond)

@@ -10,6 +10,7 @@ from defgrad.tracer.array import Array
 
 _Triples = tuple[tuple[int, int, int], ...]
 
+leading_batch(prim.after)
 leading_batch(prim.barrier)
 leading_batch(prim.reverse)
 leading_batch(prim.concatenate)

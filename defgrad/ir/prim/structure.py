@@ -36,6 +36,12 @@ def barrier(*operands: Type) -> Sequence[Type]:
     return operands
 
 
+@primitive()
+def after(x: Type, other: Type) -> Type:
+    """`x`, but only once `other` has been computed, and in a way that XLA cannot see through."""
+    return x
+
+
 @dataclasses.dataclass(frozen=True)
 class CustomLayout:
     """The four runs of inputs of a `custom_grad` node."""

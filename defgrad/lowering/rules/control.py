@@ -79,22 +79,26 @@ def _scan(
     return _leaving(context, end) + stacked
 
 
+def _always(x: Value) -> Value:
+    """True, but XLA must look at `x` to know."""
+    first = lax.reshape(lax.slice(x, [0] * x.ndim, [1] * x.ndim), ())
+    if first.dtype.kind in "biu":
+        first = lax.sqrt(lax.convert_element_type(first, np.float32))
+    return lax.bitwise_or(lax.eq(first, first), lax.ne(first, first))
+
+
+@lowers(prim.after)
+def _after(x: Value, other: Value) -> Value:
+    return lax.select(_always(other), x, lax.full_like(x, 0)) if other.size else x
+
+
 @lowers(prim.checkpoint, context=True)
 def _checkpoint(context: Context, *operands: Value, body: Graph, policy: str, fenced: bool) -> Any:
-    floats = [
-        lax.real(x) if x.dtype.kind == "c" else x
-        for x in operands
-        if x.size and x.dtype.kind in "fVc"
-    ]
-    floats = floats or [x for x in operands if x.size]
-    if not fenced or not floats:
+    filled = [x for x in operands if x.size]
+    if not fenced or not filled:
         return context.run(body, operands)
-    # XLA removes barriers before its last search for common subexpressions, but it never looks
-    # into a branch. The test is always true, and reads the last operand, which is a cotangent.
-    probe = lax.reshape(lax.slice(floats[-1], [0] * floats[-1].ndim, [1] * floats[-1].ndim), ())
-    if probe.dtype.kind in "biu":
-        probe = lax.sqrt(lax.convert_element_type(probe, np.float32))
-    always = lax.bitwise_or(lax.eq(probe, probe), lax.ne(probe, probe))
+    # XLA may remove barriers before it merges and fuses, but it never looks into a branch.
+    always = _always(next((x for x in reversed(filled) if x.dtype.kind in "fV"), filled[-1]))
 
     def never(args: Sequence[Value], status: Status | None) -> _State:
         return [lax.full(type.shape, 0, type.dtype) for type in body.out_types], status
