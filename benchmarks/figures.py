@@ -165,8 +165,20 @@ def cached_call(rounds: int) -> _Rows:
     ours, theirs = dg.grad(loss), jax.jit(jax.grad(loss))
     x = np.ones(3, np.float32)
     require_agreement("tiny gradient", ours(x), theirs(x), 1e-6)
-    for name, our_x, their_x in (("its own array", ours(x), theirs(x)), ("a NumPy array", x, x)):
-        calls = {"ours": functools.partial(ours, our_x), "jax": functools.partial(theirs, their_x)}
+    our_x, their_x = ours(x), theirs(x)
+    cases = {
+        "its own array, without waiting": (lambda: ours(our_x), lambda: theirs(their_x)),
+        "its own array, until ready": (
+            lambda: ours(our_x).block_until_ready(),
+            lambda: theirs(their_x).block_until_ready(),
+        ),
+        "a NumPy array, until ready": (
+            lambda: ours(x).block_until_ready(),
+            lambda: theirs(x).block_until_ready(),
+        ),
+    }
+    for name, pair in cases.items():
+        calls = dict(zip(("ours", "jax"), pair, strict=True))
         times = interleaved(
             {
                 key: functools.partial(timeit.timeit, call, number=5000)

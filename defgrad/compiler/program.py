@@ -32,7 +32,6 @@ from defgrad.lowering.words import is_wide
 from defgrad.passes.pipeline import rolled
 from defgrad.tracer import staging, tree
 from defgrad.tracer.array import Array
-from defgrad.tracer.intake import SMALL_BYTES
 from defgrad.tracer.scope import Kind, Retrace, Trace
 
 
@@ -123,10 +122,7 @@ class Program:
         self.name = name
         self.graph, self.results = recording.graph, recording.results
         self.concrete = recording.concrete
-        self.captures = [
-            on_default_device(x._value) if x.nbytes > SMALL_BYTES else x._value
-            for x in recording.captures
-        ]
+        self.captures = [on_default_device(x._value) for x in recording.captures]
         #: The name of each parameter.
         self.labels = [f"captured{i}" for i in range(len(self.captures))] + labels
         #: The positions among the arguments' buffers of those that outputs may reuse.
@@ -135,7 +131,10 @@ class Program:
         )
         self._debugs = options().debug_nans
         self._outputs = list(zip(self.graph.out_types, self.results.weak, strict=True))
-        self._is_one_array = self.results.structure is tree.LEAF and len(self._outputs) == 1
+        #: The type of the result and whether it is weak, if it is just one array.
+        self.only_result = (
+            self._outputs[0] if self.results.structure is tree.LEAF and self._outputs else None
+        )
         self._moves = [
             (i, x.attrs["target"].value)
             for i, x in enumerate(self.graph.outputs)
@@ -181,8 +180,8 @@ class Program:
         )
 
     def result(self, outputs: list[Any]) -> Any:
-        if self._is_one_array:
-            return Array(outputs[0], *self._outputs[0])
+        if self.only_result:
+            return Array(outputs[0], *self.only_result)
         return self.results.filled(
             [Array(x, *kind) for x, kind in zip(outputs, self._outputs, strict=True)]
         )

@@ -36,8 +36,9 @@ def shortcut_for(
     if executable is None:
         return None
     run, result, captures = executable.__call__, program.result, program.captures
-    calls_python, is_64_bit = calls_host(program.graph), any(map(is_wide, program.graph.in_types))
-    captures_on_host = any(type(x) is np.ndarray for x in captures)
+    is_64_bit = any(map(is_wide, program.graph.in_types))
+    always_x64 = calls_host(program.graph)
+    only = program.only_result
     anywhere = has_one_device()
     kinds = [(Type(*type), weak) for type, weak in arguments.kinds]
     traced_under, grad_enabled, count = options(), state.grad_enabled, len(kinds)
@@ -71,9 +72,9 @@ def shortcut_for(
             buffers.append(x)
         if changed(function):
             return MISSED
-        outputs = run(buffers, calls_python or (is_64_bit and (on_host or captures_on_host)))
+        outputs = run(buffers, always_x64 or (on_host and is_64_bit))
         if borrowed and outputs and not outputs[0].is_ready():
             wait_for(outputs[:1])
-        return result(outputs)
+        return Array(outputs[0], only[0], only[1]) if only else result(outputs)
 
     return call

@@ -76,10 +76,9 @@ def splits(node: Expr) -> Iterator[Split]:
     elif op is prim.gather:
         yield from _of_gather(node)
     elif op is prim.after:
-        others = [*range(node.inputs[1].type.ndim), None]
-        yield from (
-            Split((axis, other), axis) for axis in range(node.type.ndim) for other in others
-        )
+        other = node.inputs[1].type.shape
+        for axis, size in enumerate(node.type.shape):
+            yield Split((axis, axis if other[axis : axis + 1] == (size,) else None), axis)
     elif op is prim.broadcast:
         source = {axis: i for i, axis in enumerate(attrs["axes"])}
         yield from (Split((source.get(axis),), axis) for axis in range(node.type.ndim))

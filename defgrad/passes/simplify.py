@@ -65,6 +65,11 @@ def _logic(site: Site, x: Array, y: Array) -> Array | None:
 def _select(site: Site, pred: Array, on_true: Array, on_false: Array) -> Array | None:
     if (known := constant_value(pred)) is not None:
         return on_true if known else on_false
+    if on_true.dtype == BOOL and (constant_value(on_true), constant_value(on_false)) == (
+        True,
+        False,
+    ):
+        return pred
     return on_true if on_true._value is on_false._value else None
 
 

@@ -157,9 +157,9 @@ class Array(Operators):
 
     def block_until_ready(self) -> Array:
         """Wait until the value has been computed, and return the array. For timing."""
-        now = self._now()
+        now = self if self._alias is None else self._now()
         if now._scope is None:
-            wait_for([now._value])
+            wait_for((now._value,))
         return self
 
     def __copy__(self) -> Array:
