@@ -28,7 +28,7 @@ _Order = tuple[int, ...]
 _rewrite = Rewrite()
 
 #: A transpose of fewer elements stays in cache, however it reads them.
-_LEAST_TILED = 1 << 16
+LEAST_TILED = 1 << 16
 
 
 class _Held(NamedTuple):
@@ -40,7 +40,7 @@ class _Held(NamedTuple):
 
 def _moved(x: Array, order: Sequence[int]) -> Array:
     """A transpose. Alone XLA tiles it, but fused with other work it reads a column at a time."""
-    if x.size < _LEAST_TILED or list(order) == sorted(order):
+    if x.size < LEAST_TILED or list(order) == sorted(order):
         return basic.transpose(x, order)
     return stored(basic.transpose(stored(x), order))
 

@@ -31,7 +31,7 @@ def stored(x: Array) -> Array:
     if node.op in _IN_MEMORY:
         return x
     beyond = [basic.full(Type((2,), INT64), size) for size in x.shape]
-    where = {"axes": tuple(range(x.ndim)), "in_bounds": False, "combine": "add"}
+    where = {"axes": tuple(range(x.ndim)), "in_bounds": False, "combine": "set"}
     return bind(prim.scatter, x, basic.zeros(Type((2,), x.dtype)), *beyond, **where)
 
 

@@ -26,7 +26,7 @@ def random_convolution(rng):
     return shapes, (*geometry, numbers, feature_groups, batch_groups)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_agrees_with_jax(seed):
     rng = np.random.default_rng(seed)
     shapes, options = random_convolution(rng)

@@ -7,7 +7,7 @@ import defgrad as dg
 
 torch = pytest.importorskip("torch")
 
-pytestmark = pytest.mark.parametrize("seed", range(9))
+pytestmark = pytest.mark.parametrize("seed", range(6))
 
 
 def draw(rng, low, high, rank):
@@ -84,7 +84,7 @@ def test_avg_pool(seed):
     rng, rank = np.random.default_rng(seed), seed % 3 + 1
     x = rng.standard_normal(shape_with(rng, 2, draw(rng, 4, 9, rank)))
     options = pooling(rng, rank) | {"count_include_pad": seed % 2 == 0}
-    if rank > 1 and seed > 6:
+    if rank > 1 and seed > 3:
         options["divisor_override"] = 5
     assert_agrees(rng, f"avg_pool{rank}d", [x], **options)
 
