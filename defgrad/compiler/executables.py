@@ -41,7 +41,7 @@ class Build:
             return optimise(self._graph, platform)
 
     def stablehlo(self) -> str:
-        return self._lowered().as_text()
+        return str(self._lowered().as_text())
 
     def _lowered(self) -> Any:
         return lower(self.optimised, self._failures, self._placement, self._donated)
@@ -53,7 +53,7 @@ class Build:
                 return self._executable, False
             log("device", lambda: f"`{name}` runs on {', '.join(map(str, self._devices))}")
             entry = disk_cache.entry_for(self._graph, self._placement, self._donated)
-            self._executable = entry and entry.load(self._failures, self._placement)
+            self._executable = entry.load(self._failures, self._placement) if entry else None
             if self._executable is not None:
                 log("compile", lambda: f"Loaded `{name}` from {options().cache_dir}")
                 return self._executable, False

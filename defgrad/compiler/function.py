@@ -85,8 +85,10 @@ class Function(Generic[_P, _R]):
 
     def __reduce__(self) -> Any:
         name = getattr(self, "__qualname__", "")
-        module = sys.modules.get(self.__module__)
-        known = functools.reduce(lambda x, part: getattr(x, part, None), name.split("."), module)
+        module: Any = sys.modules.get(self.__module__)
+        known: Any = functools.reduce(
+            lambda x, part: getattr(x, part, None), name.split("."), module
+        )
         if known is self:
             return name
         if not (isinstance(known, Function) and known._root is self._root):
@@ -153,13 +155,15 @@ class Function(Generic[_P, _R]):
         ]
         guards = Guards(reach, recording.trace.borrowed.values(), copies)
         plain = isinstance(root, types.FunctionType)
-        identity = (weakref.ref(root), traces.closed_over(root, passed)) if plain else (None, [])
+        traced, closure = (
+            (weakref.ref(root), traces.closed_over(root, passed)) if plain else (None, [])
+        )
         scalars = stale[0].scalars if stale else recording.trace.scalars
         cache.add(
             key,
             arguments,
             recording.concrete,
-            traces.Entry(program, guards, *identity, passed, scalars),
+            traces.Entry(program, guards, traced, closure, passed, scalars),
         )
         return program
 
@@ -243,7 +247,7 @@ class Function(Generic[_P, _R]):
         return dataclasses.replace(self._info)
 
 
-def transformed(function: Callable[..., Any], transform: Transform) -> Function[..., Any]:
+def transformed(function: Callable[_P, Any], transform: Transform) -> Function[_P, Any]:
     """`function` under one more transform. It shares its traces with every equal such function."""
     if isinstance(function, Function):
         result = copy.copy(function)

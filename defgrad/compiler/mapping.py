@@ -63,7 +63,7 @@ def _vmap(
             ", ".join(f"{label} has {size}" for size, label in sizes.items()) or "none is mapped"
         )
         raise ShapeError(f"`vmap` needs mapped axes of one size, but {found}.")
-    batcher = Batcher(*sizes)
+    batcher = Batcher(next(iter(sizes)))
 
     def run(params: list[Array]) -> Any:
         rows = dict(zip(mapped, params, strict=True))
@@ -145,7 +145,7 @@ class _Vectorize:
     name = "vectorize"
 
     def __call__(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        given: dict[int | str, Any] = {**dict(enumerate(args)), **kwargs}
+        given: dict[int | str, Any] = dict([*enumerate(args), *kwargs.items()])
         arrays = {
             k: basic.weak_operand(x)
             for k, x in given.items()

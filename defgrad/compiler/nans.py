@@ -64,7 +64,11 @@ def _behind(node: Expr, operands: _Values, blame: _Values) -> _Values:
         # At ones, the transpose of a linear map shows which elements it reads.
         ones = [concrete(np.ones_like(x) if is_inexact(x.dtype) else x) for x in operands]
         call = Call(
-            node, ones, staging.reapply(node, ones), [x.any() for x in nans], [False] * len(nans)
+            node,
+            ones,
+            staging.reapply(node, ones),
+            [bool(x.any()) for x in nans],
+            [False] * len(nans),
         )
         seeds = [
             Masked(basic.cast(concrete(x), t.dtype)) for x, t in zip(blame, node.types, strict=True)

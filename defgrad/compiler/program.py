@@ -87,7 +87,9 @@ def record(
     while True:
         with staging.opened(Kind.FUNCTION, label) as scope:
             scope.trace.steady_scalars, scope.order = steady_scalars, arguments.order
-            leaves = [kind.value if isinstance(kind, Static) else None for kind in arguments.kinds]
+            leaves: list[Any] = [
+                kind.value if isinstance(kind, Static) else None for kind in arguments.kinds
+            ]
             for position, i in enumerate(dynamic):
                 (shape, dtype), weak = arguments.kinds[i]
                 leaf = arguments.leaves[i]

@@ -87,8 +87,15 @@ def _runtime_cell() -> types.CellType:
     return types.CellType(runtime)
 
 
+#: Converted although a library owns them. SciPy wraps its statistics in one that branches on NaN.
+_LIBRARY_FUNCTIONS = frozenset({"axis_nan_policy_wrapper"})
+
+
 def is_users(function: Any) -> TypeGuard[types.FunctionType]:
-    return isinstance(function, types.FunctionType) and is_user_file(function.__code__.co_filename)
+    if not isinstance(function, types.FunctionType):
+        return False
+    code = function.__code__
+    return is_user_file(code.co_filename) or code.co_name in _LIBRARY_FUNCTIONS
 
 
 def is_converted(function: types.FunctionType) -> bool:

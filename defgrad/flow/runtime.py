@@ -86,7 +86,16 @@ def not_(x: Any) -> Any:
 def and_(left: Any, right: _Thunk) -> Any:
     if not is_traced(left):
         return left and right()
-    return choose_value(truth(left), [lambda: left, right], [right], here("`and`"))
+    second = None
+
+    def evaluate() -> Any:
+        nonlocal second
+        second = right()
+        return second
+
+    result = choose_value(truth(left), [lambda: left, evaluate], [right], here("`and`"))
+    # `traced and False` is false either way, and the code that it guards may not be traceable.
+    return False if second is False and left.dtype == bool else result
 
 
 def or_(left: Any, right: _Thunk) -> Any:

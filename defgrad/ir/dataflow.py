@@ -68,7 +68,7 @@ def _row_sources(node: Expr, differentiable: bool) -> list[int]:
     if node.op is prim.unwind:
         step, back = (_graph_sources(attrs[name], differentiable) for name in ("step", "back"))
         first = attrs["n_consts"]
-        updates = [*step[:-1], *back[:-1]]
+        updates = (*step[:-1], *back[:-1])
         starts = [*(1 << first + i for i in range(len(step) - 1, len(updates))), back[-1]]
         return [_over_trips(start, updates, first) << 1 | 1 for start in starts]
     return list(rows[0])

@@ -19,7 +19,7 @@ def over_all_devices(shape: tuple[int, ...], axis: int | None) -> jax.NamedShard
             f"Axis {axis} of the shape {shape} does not split evenly over "
             f"{jax.local_device_count()} devices. Pad it, or drop the remainder."
         )
-    return jax.NamedSharding(mesh, jax.P(*([] if axis is None else [None] * axis + ["devices"])))  # type: ignore[no-untyped-call]
+    return jax.NamedSharding(mesh, jax.P(*([] if axis is None else [None] * axis + ["devices"])))
 
 
 def assembled(part: Any, sharding: jax.NamedSharding) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import pickle
 from collections.abc import Sequence
+from importlib import metadata
 from typing import Any
 
 import jax
@@ -29,7 +30,7 @@ def lower(
     program = as_function(graph, platform_of(device), failures)
     with calling_jax(None if any(placement) else device):
         specs = [
-            jax.ShapeDtypeStruct(type.shape, type.dtype, sharding=sharding)  # type: ignore[no-untyped-call]
+            jax.ShapeDtypeStruct(type.shape, type.dtype, sharding=sharding)
             for type, sharding in zip(graph.in_types, placement, strict=True)
         ]
         return jax.jit(program, donate_argnums=tuple(donated)).lower(*specs)
@@ -47,7 +48,7 @@ class Executable:
         with calling_jax():
             return Executable(lowered.compile(), failures)
 
-    def __call__(self, buffers: Sequence[Any], x64: bool = True) -> list[jax.Array]:
+    def __call__(self, buffers: Sequence[Any], x64: bool = True) -> list[Any]:
         """`x64` may be false, which is quicker, if JAX has no 64-bit host value to narrow."""
         try:
             if x64:
@@ -71,13 +72,13 @@ class Executable:
     def from_bytes(data: bytes, failures: Failures, placement: Placement) -> Executable:
         """Load what `to_bytes` gave. It runs code, so `data` must be trusted."""
         targets = devices_in(placement)
-        calls_lapack, parts = pickle.loads(data)
+        calls_lapack, (code, inputs, outputs) = pickle.loads(data)
         with calling_jax():
             if calls_lapack:
                 # JAX links LAPACK when it first lowers a call of it. Without that, a run crashes.
                 jax.jit(jax.lax.linalg.cholesky).lower(np.eye(2))
             compiled = serialize_executable.deserialize_and_load(
-                *parts, backend=targets[0].client, execution_devices=targets
+                code, inputs, outputs, backend=targets[0].client, execution_devices=targets
             )
         return Executable(compiled, failures)
 
@@ -100,4 +101,4 @@ def toolchain() -> str:
     """What an executable depends on, besides its program and its processor."""
     backend = jax.devices()[0].client
     settings = [jax.config.jax_default_matmul_precision, jax.config.jax_threefry_partitionable]  # type: ignore[attr-defined]
-    return f"{jax.__version__} {jax.lib.__version__} {backend.platform_version} {settings}"
+    return f"{jax.__version__} {metadata.version('jaxlib')} {backend.platform_version} {settings}"

@@ -22,7 +22,7 @@ PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
 
 
 def spec_of(type: Type) -> Any:
-    return jax.ShapeDtypeStruct(*type)  # type: ignore[no-untyped-call]
+    return jax.ShapeDtypeStruct(*type)
 
 
 def export_function(
@@ -53,7 +53,7 @@ def standalone(graph: Graph) -> Callable[..., list[jax.Array]]:
     def run(*args: jax.Array) -> list[jax.Array]:
         outputs, status = program(*args)
         if status is None:
-            return outputs
+            return list(outputs)
         return [lax.select(status.ok, x, lax.full_like(x, _spoilt(x.dtype))) for x in outputs]
 
     def refuse(*args: Any) -> NoReturn:

@@ -30,7 +30,8 @@ def compact(x: Buffer) -> tuple[Buffer, tuple[int, ...]]:
 def fill_value(x: object) -> Buffer | None:
     """The one element of a buffer that is a scalar or the broadcast of one."""
     if isinstance(x, np.ndarray) and x.size and (x.size == 1 or not any(x.strides)):
-        return x[(*(0,) * x.ndim, ...)]
+        first: Any = (*(0,) * x.ndim, ...)
+        return np.asarray(x[first])
     return None
 
 

@@ -26,7 +26,7 @@ def staged(
     flags = weak or [False] * len(types)
     specs = [
         jax.ShapeDtypeStruct(*type, weak_type=flag) for type, flag in zip(types, flags, strict=True)
-    ]  # type: ignore[no-untyped-call]
+    ]
     with calling_jax():
         jaxpr = jax.make_jaxpr(lambda *xs: list(function(*xs)))(*specs)
 

@@ -80,7 +80,7 @@ def finfo(type: Any, /) -> FloatInfo:
     dtype = real_dtype(_dtype_of(type))
     if not is_inexact(dtype):
         raise DTypeError(f"`finfo` describes floating dtypes, not {dtype.name}. Use `iinfo`.")
-    info = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+    info = ml_dtypes.finfo(dtype)
     limits = (info.eps, info.max, info.min, info.smallest_normal)
     eps, largest, lowest, smallest_normal = map(float, limits)
     return FloatInfo(8 * dtype.itemsize, eps, largest, lowest, smallest_normal, dtype)

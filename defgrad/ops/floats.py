@@ -33,7 +33,7 @@ __all__ = [
 
 def float_info(dtype: DType) -> Any:
     """`np.finfo`, for bfloat16 too."""
-    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+    return ml_dtypes.finfo(dtype)
 
 
 def unsigned(dtype: DType) -> DType:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from defgrad.ir import Graph, prim
+from defgrad.ir.dataflow import bits, spread
 from defgrad.ir.types import is_inexact
 from defgrad.passes.driver import Rewrite, Site
 from defgrad.tracer import staging
@@ -26,19 +27,28 @@ def _custom_grad(
     return layout.split(operands)[0]
 
 
+_VIEWS = (prim.transpose, prim.reshape, prim.broadcast, prim.slice, prim.convert)
+
+
+def _inputs_that_wait(body: Graph, floats: list[int]) -> set[int]:
+    """Enough of the float parameters that all the work depends on one. Each costs a copy."""
+    batch = body.params[floats[-1]].type.shape[:1]
+    marks = spread(body, [1 << i if i in floats else 0 for i in range(len(body.params))])
+    waiting = 1 << floats[-1]
+    for node in body.nodes:
+        if marks[node] and not marks[node] & waiting and node.op not in _VIEWS:
+            types = {i: body.params[i].type for i in bits(marks[node])}
+            waiting |= 1 << min(types, key=lambda i: (types[i].shape[:1] != batch, types[i].size))
+    return set(bits(waiting)) - {floats[-1]}
+
+
 @erase_annotations.on(prim.checkpoint)
-def _checkpoint(
-    site: Site, *operands: Array, body: Graph, policy: str, fenced: bool
-) -> list[Array]:
+def _checkpoint(site: Site, *operands: Array, body: Graph, policy: str, fenced: bool) -> list[Array]:
     """A recomputation must neither merge with the first computation nor start early.
 
-    So its inputs wait for its cotangent, which is its last float operand. The arguments of the
-    program are spared that copy if something else can wait in their place.
+    So its inputs wait for its cotangent, which is its last float operand.
     """
     floats = [i for i, x in enumerate(operands) if is_inexact(x.dtype)]
-    if not (fenced and floats):
-        return staging.inline(body, operands)
-    *inputs, cotangent = floats
-    computed = [i for i in inputs if site.node.inputs[i].op is not prim.param]
-    waiting = {i: bind(prim.after, operands[i], operands[cotangent]) for i in computed or inputs}
-    return staging.inline(body, [waiting.get(i, x) for i, x in enumerate(operands)])
+    waiting = _inputs_that_wait(body, floats) if fenced and floats else ()
+    args = [bind(prim.after, x, operands[floats[-1]]) if i in waiting else x for i, x in enumerate(operands)]
+    return staging.inline(body, args)

@@ -21,7 +21,7 @@ _MOST_PIECES = 16
 
 
 def _padded_terms(*terms: Expr) -> list[Expr] | None:
-    pending, pads = list(terms), []
+    pending, pads = list(terms), list[Expr]()
     while pending:
         node = pending.pop()
         if node.op is prim.add and len(pending) + len(pads) + 2 <= _MOST_PIECES:

@@ -98,7 +98,7 @@ def rolled(graph: Graph, loops: Sequence[Marks]) -> Graph:
 def prepare(graph: Graph) -> Graph:
     """`graph`, ready for a transform."""
     has_loops = any(node.op.control for node in graph.nodes)
-    return _applied(graph, _TIDYING * has_loops + _BEFORE_TRANSFORMS)
+    return _applied(graph, [*(_TIDYING if has_loops else []), *_BEFORE_TRANSFORMS])
 
 
 def legalise(graph: Graph) -> Graph:
@@ -109,6 +109,11 @@ def legalise(graph: Graph) -> Graph:
 def optimise(graph: Graph, platform: str) -> Graph:
     """`graph`, ready to lower. `platform` is "any" for a program that must suit several."""
     on_cpu = platform == "cpu"
-    passes = [erase_annotations, *_TIDYING, *_WITH_COMPOSITES, *_WITH_COMPOSITES_ON_CPU * on_cpu]
-    passes += [expand_composites, simplify, *_EXPANDED, *_EXPANDED_ON_CPU * on_cpu]
+    passes: list[_Pass] = [
+        erase_annotations,
+        *_TIDYING,
+        *_WITH_COMPOSITES,
+        *(_WITH_COMPOSITES_ON_CPU if on_cpu else []),
+    ]
+    passes += [expand_composites, simplify, *_EXPANDED, *(_EXPANDED_ON_CPU if on_cpu else [])]
     return _applied(prune(graph), [*passes, hoist_invariants, simplify])

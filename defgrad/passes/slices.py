@@ -81,14 +81,15 @@ def _joined(
 @merge_slices.on(prim.concatenate)
 def rejoined(site: Site | None, *parts: Array, axis: int) -> Array:
     """The concatenation of `parts`, with neighbouring slices of one array taken as one."""
-    runs: list[tuple[Array | None, tuple[Expr, _Bounds] | None]] = []
+    runs: list[Array | tuple[Expr, _Bounds]] = []
+    last = None
     for part in parts:
         piece = _as_slice(node_of(part))
-        if runs and (longer := _joined(runs[-1][1], piece, axis)):
-            runs[-1] = (None, longer)
+        if longer := _joined(last, piece, axis):
+            runs[-1] = last = longer
         else:
-            runs.append((part, piece))
+            runs.append(part)
+            last = piece
     return basic.concatenate(
-        [basic.sliced(wrap(piece[0]), piece[1]) if x is None and piece else x for x, piece in runs],
-        axis,
-    )  # type: ignore[misc]
+        [x if isinstance(x, Array) else basic.sliced(wrap(x[0]), x[1]) for x in runs], axis
+    )

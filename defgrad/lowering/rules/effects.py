@@ -72,7 +72,7 @@ def _on_host(
 
     status = context.current_status()
     wire_types = [Type((), status.code.dtype), *map(wire_type, out_types)]
-    specs = [jax.ShapeDtypeStruct(*type) for type in wire_types]  # type: ignore[no-untyped-call]
+    specs = [jax.ShapeDtypeStruct(*type) for type in wire_types]
     code, *results = call(host, specs, status.code, *map(to_wire, operands))
     context.status = status._replace(code=code)
     return list(map(from_wire, results, out_types))

@@ -19,8 +19,8 @@ def _place(x: Value, *, target: Opaque, lanes: int) -> Any:
     if not isinstance(sharding, jax.NamedSharding):
         # A program runs on one set of devices. Such a result is moved after the call.
         return x
-    spec = jax.P(*[None] * lanes, *sharding.spec)  # type: ignore[no-untyped-call]
-    return lax.with_sharding_constraint(x, jax.NamedSharding(sharding.mesh, spec))  # type: ignore[no-untyped-call]
+    spec = jax.P(*[None] * lanes, *sharding.spec)
+    return lax.with_sharding_constraint(x, jax.NamedSharding(sharding.mesh, spec))
 
 
 @lowers(prim.from_jax)
