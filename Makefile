@@ -13,7 +13,7 @@ test: $(VENV)/.test
 lint: $(VENV)/.test $(VENV)/.lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy --strict
+	$(BIN)/mypy --strict defgrad tests/typed_use.py
 	$(BIN)/lint-imports
 
 notebooks: $(VENV)/.test $(VENV)/.lint

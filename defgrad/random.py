@@ -9,3 +9,9 @@ new one.
 """
 
 from defgrad.ops.random import *
+
+__all__ = [
+    "bernoulli", "categorical", "choice", "exponential", "fold_in", "gamma", "key",
+    "multivariate_normal", "normal", "permutation", "randint", "split", "truncated_normal",
+    "uniform",
+]  # fmt: skip

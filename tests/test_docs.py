@@ -34,6 +34,8 @@ def test_links_lead_somewhere(page):
 @pytest.mark.parametrize("name", ["", "linalg", "fft", "special", "random", "nn", "tree"])
 def test_the_reference_has_every_public_name_and_each_has_a_docstring(name):
     module = getattr(dg, name) if name else dg
-    listed = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", (ROOT / "docs/api.md").read_text()))))
+    listed = set(
+        re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", (ROOT / "docs/api.md").read_text())))
+    )
     assert set(module.__all__) - listed == set()
     assert [x for x in module.__all__ if callable(f := getattr(module, x)) and not f.__doc__] == []

@@ -20,10 +20,10 @@ from pathlib import Path
 from defgrad.config import options
 from defgrad.ir import Graph, prim
 from defgrad.ir.expr import Opaque
-from defgrad.log import log
 from defgrad.lowering.devices import Placement, devices_in
 from defgrad.lowering.executable import Executable, toolchain
 from defgrad.lowering.status import Failures
+from defgrad.reporting import log
 
 MOST_BYTES = 2**30
 _SUFFIX, _PARTIAL = ".xla", ".partial"

@@ -12,11 +12,11 @@ from defgrad.compiler import disk_cache
 from defgrad.config import options
 from defgrad.ir import Graph
 from defgrad.ir.printer import format_graph
-from defgrad.log import log, timed
 from defgrad.lowering.devices import Placement, devices_in, placement_of, platform_of
 from defgrad.lowering.executable import Executable, lower
 from defgrad.lowering.status import Failures
 from defgrad.passes.pipeline import optimise
+from defgrad.reporting import log, timed
 from defgrad.tracer import bind
 from defgrad.tracer.scope import outside_traces
 

@@ -26,8 +26,8 @@ from defgrad.display.traced import Traced
 from defgrad.errors import TraceError, without_own_frames
 from defgrad.flow.calls import converted
 from defgrad.flow.explicit import as_arrays
-from defgrad.log import log, timed
 from defgrad.lowering.eager import clear_kernels
+from defgrad.reporting import log, timed
 from defgrad.tracer.reach import Reach
 from defgrad.tracer.scope import outside_traces, state
 

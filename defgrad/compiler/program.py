@@ -19,7 +19,6 @@ from defgrad.errors import Error
 from defgrad.flow.session import run_user_code
 from defgrad.ir import Graph, Literal, Type, prim
 from defgrad.ir.types import as_dtype, is_inexact
-from defgrad.log import log
 from defgrad.lowering.devices import (
     has_one_device,
     moved,
@@ -30,6 +29,7 @@ from defgrad.lowering.devices import (
 from defgrad.lowering.executable import Executable
 from defgrad.lowering.words import is_wide
 from defgrad.passes.pipeline import rolled
+from defgrad.reporting import log
 from defgrad.tracer import staging, tree
 from defgrad.tracer.array import Array
 from defgrad.tracer.scope import Kind, Retrace, Trace

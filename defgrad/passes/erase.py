@@ -43,12 +43,17 @@ def _inputs_that_wait(body: Graph, floats: list[int]) -> set[int]:
 
 
 @erase_annotations.on(prim.checkpoint)
-def _checkpoint(site: Site, *operands: Array, body: Graph, policy: str, fenced: bool) -> list[Array]:
+def _checkpoint(
+    site: Site, *operands: Array, body: Graph, policy: str, fenced: bool
+) -> list[Array]:
     """A recomputation must neither merge with the first computation nor start early.
 
     So its inputs wait for its cotangent, which is its last float operand.
     """
     floats = [i for i, x in enumerate(operands) if is_inexact(x.dtype)]
     waiting = _inputs_that_wait(body, floats) if fenced and floats else ()
-    args = [bind(prim.after, x, operands[floats[-1]]) if i in waiting else x for i, x in enumerate(operands)]
+    args = [
+        bind(prim.after, x, operands[floats[-1]]) if i in waiting else x
+        for i, x in enumerate(operands)
+    ]
     return staging.inline(body, args)

@@ -29,8 +29,8 @@ for statistic in (
     stats.circmean,
     stats.entropy,
 ):
-    # SciPy 1.18 asks a vector whether it holds NaN, which a traced one cannot say. A column will do.
-    FUNCTIONS[statistic.__name__] = lambda x, statistic=statistic: statistic(x[:, None], axis=0)
+    FUNCTIONS[statistic.__name__] = statistic
+FUNCTIONS["skew of columns"] = lambda x: stats.skew(x.reshape(3, 2), axis=0)
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
