@@ -147,7 +147,7 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.gpt2", description=__doc__)
     parser.add_argument("--batch", type=int, default=4)
     parser.add_argument("--length", type=int, default=32)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     dg.configure(cache_dir=None)
     params, config, tokenizer = gpt2.load()
