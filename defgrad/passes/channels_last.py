@@ -17,7 +17,7 @@ from defgrad.ir.slide import Slides
 from defgrad.ir.types import FLOAT32
 from defgrad.ops import basic
 from defgrad.ops.regrouping import move_groups
-from defgrad.passes.conv_forms import Conv, is_worth_rewriting
+from defgrad.passes.conv_forms import Conv, has_convolutions, is_worth_rewriting
 from defgrad.passes.driver import Rewrite, Site, node_of, operands_of
 from defgrad.passes.fusion import stored
 from defgrad.tracer.array import Array, is_traced
@@ -201,4 +201,4 @@ def _reshape(site: Site, x: Array, *, shape: Shape) -> Array | None:
 
 
 def channels_last(graph: Graph) -> Graph:
-    return _rewrite(graph) if any(node.op is prim.conv for node in graph.walk()) else graph
+    return _rewrite(graph) if has_convolutions(graph) else graph

@@ -15,7 +15,7 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from defgrad.ir import Type, prim
+from defgrad.ir import Graph, Type, prim
 from defgrad.ir.slide import Slides
 from defgrad.ir.types import is_inexact
 from defgrad.passes.driver import Rewrite, Site
@@ -91,6 +91,10 @@ class Conv(NamedTuple):
 def is_worth_rewriting(result: Type, kernel: Array, axes: prim.ConvAxes) -> bool:
     terms = kernel.size // max(kernel.shape[axes.kernel[0]], 1)
     return is_inexact(result.dtype) and result.size * terms >= LEAST_WORK
+
+
+def has_convolutions(graph: Graph) -> bool:
+    return any(node.op is prim.conv for node in graph.walk())
 
 
 def conv_rewrite(rule: Callable[[Conv], Array | None]) -> Rewrite:

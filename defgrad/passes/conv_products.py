@@ -12,20 +12,22 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from defgrad.ir import Type, prim
+from defgrad.ir import Graph, Type, prim
+from defgrad.ir.expr import map_graphs
 from defgrad.ir.slide import Slides
 from defgrad.ir.types import BOOL, FLOAT32
 from defgrad.lowering.rules.conv import TILES_CONVOLUTIONS
 from defgrad.ops import basic, sliding
 from defgrad.ops.regrouping import merge_into
-from defgrad.passes.conv_forms import Conv, conv_rewrite
+from defgrad.passes.conv_forms import Conv, conv_rewrite, has_convolutions
 from defgrad.passes.conv_pieces import in_pieces
+from defgrad.passes.driver import Site
 from defgrad.passes.fusion import added, stored, with_tap_axes
 from defgrad.tracer import staging
 from defgrad.tracer.array import Array
-from defgrad.tracer.bind import bind
+from defgrad.tracer.bind import bind, bind_all
 
 #: Each summed tap makes the graph larger.
 _MOST_SUMMED = 16
@@ -176,13 +178,22 @@ def xla_does_better(conv: Conv) -> bool:
     return rank == 1 or (TILES_CONVOLUTIONS and conv.depth < (32 if conv.summing else 128))
 
 
-@conv_rewrite
-def conv_as_products(conv: Conv) -> Array | None:
-    if xla_does_better(conv):
-        return None
-    compute = _summing if conv.summing else _sliding
-    return stored(
-        in_pieces(
-            conv, lambda part: compute(_best_plan(part)), lambda part: _best_plan(part).scratch
-        )
-    )
+def _as_products(conv: Conv) -> Array:
+    def compute(part: Conv) -> Array:
+        return (_summing if part.summing else _sliding)(_best_plan(part))
+
+    return stored(in_pieces(conv, compute, lambda part: _best_plan(part).scratch))
+
+
+_always = conv_rewrite(_as_products)
+_where_faster = conv_rewrite(lambda conv: None if xla_does_better(conv) else _as_products(conv))
+
+
+@_where_faster.on(prim.scan, prim.while_loop, prim.cond, prim.checkpoint)
+def _nested(site: Site, *operands: Array, **attrs: Any) -> list[Array]:
+    """Inside a loop or a branch, XLA falls back on its scalar kernel."""
+    return bind_all(site.node.op, operands, map_graphs(attrs, _always))
+
+
+def conv_as_products(graph: Graph) -> Graph:
+    return _where_faster(graph) if has_convolutions(graph) else graph

@@ -190,6 +190,15 @@ def test_transposes_between_layers_cancel():
     assert sum(n.op is prim.transpose and n.type.shape in layouts for n in graph.nodes) == 1
 
 
+def test_no_convolution_is_left_inside_a_loop():
+    def loss(w, x):
+        return dg.scan(lambda x, _: (nn.conv1d(x, w, padding=1), None), x, None, 3)[0].sum()
+
+    args = np.ones((16, 16, 3), np.float32), np.ones((4, 16, 64), np.float32)
+    graph = optimise(graph_of(dg.grad(loss), *args), "cpu")
+    assert all(node.op is not prim.conv for node in graph.walk())
+
+
 @pytest.mark.parametrize("platform", ["cuda", "tpu", "any"])
 def test_other_platforms_keep_their_own_kernels(platform, small):
     graph = graph_of(_network, *_network_inputs(np.random.default_rng(0)))
