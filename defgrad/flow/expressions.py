@@ -167,6 +167,12 @@ class Expressions(ast.NodeTransformer):
         reader = thunk(ast.Name(node.target.id, ast.Load()))
         return self._replace(node, call("assign", reader, self.visit(node.value)))
 
+    def visit_comprehension(self, node: ast.comprehension) -> ast.AST:
+        self.generic_visit(node)
+        if not node.is_async:
+            node.iter = self._replace(node.iter, call("marked", node.iter))
+        return node
+
     def visit_Lambda(self, node: ast.Lambda) -> ast.AST:
         self.generic_visit(node.args)
         outer = self._can_defer

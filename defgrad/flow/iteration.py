@@ -184,6 +184,19 @@ def _marking_iterations() -> Iterator[Callable[[], None]]:
         scope.trace.loops.append(marks)
 
 
+def marked(items: Iterable[Any]) -> Iterator[Any]:
+    """`iter(items)`, for a loop that Python runs itself: a comprehension's, or `sum`'s."""
+
+    def generate(iterator: Iterator[Any]) -> Iterator[Any]:
+        with _marking_iterations() as mark:
+            mark()
+            for item in iterator:
+                yield item
+                mark()
+
+    return iter(items) if state.scope is None else generate(iter(items))
+
+
 def require_inner_iterator(iterator: Any) -> None:
     if state.scope is not None and isinstance(iterator, Iterator):
         if id(iterator) in state.scope.trace.spent:

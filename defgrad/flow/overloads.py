@@ -15,7 +15,7 @@ from defgrad import ops
 from defgrad.flow import standins, text
 from defgrad.flow.branching import truth
 from defgrad.flow.expressions import RUNTIME
-from defgrad.flow.iteration import require_inner_iterator
+from defgrad.flow.iteration import marked, require_inner_iterator
 from defgrad.flow.scalar_math import MATH_FORMS, as_number
 from defgrad.flow.subscripts import either, mentions_traced
 from defgrad.ir.types import BOOL, COMPLEX128, FLOAT64, INT64, kind
@@ -64,7 +64,7 @@ def _extreme(original: _Function, beats: Callable[[Any, Any], Any]) -> _Function
 
 
 def _sum(items: Iterable[Any], /, start: Any = 0) -> Any:
-    return ops.sum(items, axis=0) + start if is_traced(items) else sum(items, start)
+    return ops.sum(items, axis=0) + start if is_traced(items) else sum(marked(items), start)
 
 
 def _quantifier(decisive: bool) -> _Function:

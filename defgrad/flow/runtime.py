@@ -14,7 +14,7 @@ from defgrad.errors import CheckError, Error, TraceError
 from defgrad.flow import matching, outcomes, standins
 from defgrad.flow.branching import choose, choose_value, here, then, truth
 from defgrad.flow.calls import callee
-from defgrad.flow.iteration import for_, iterable, while_
+from defgrad.flow.iteration import for_, iterable, marked, while_
 from defgrad.flow.operands import binary
 from defgrad.flow.outcomes import NEXT, RAISED_AT, RETURN, Block, Outcome, Unreachable
 from defgrad.flow.places import Box
@@ -29,7 +29,7 @@ from defgrad.tracer.buffers import born
 from defgrad.tracer.scope import Retrace, state
 
 __all__ = [
-    "anything_may_change", "binary", "born", "callee", "for_", "is_instance", "iterable",
+    "anything_may_change", "binary", "born", "callee", "for_", "is_instance", "iterable", "marked",
     "matching", "rebinding", "subscripted", "then", "to_read", "to_set", "to_update", "updatable",
     "while_",
 ]  # fmt: skip

@@ -56,7 +56,7 @@ class _Iteration:
                     self.positions[x] if x in self.positions else (x.type, isinstance(x, Number))
                     for x in t.operands
                 ],
-            )  # type: ignore[index]
+            )
             for t in self.templates
         ]
 
@@ -193,7 +193,7 @@ def _copied(
 
     def operand(x: Operand) -> Expr:
         if x in model.positions:
-            return copies[model.positions[x]]  # type: ignore[index]
+            return copies[model.positions[x]]
         param = next(remaining)
         return param if param.type == x.type else spread(builder, param, x.type.shape)
 

@@ -87,7 +87,22 @@ def two_loops(x):
     return total
 
 
+def comprehensions(x):
+    terms = [np.sin(x[i]) * i for i in range(N)]
+    return sum(terms).sum() + sum(x[i, 0] * x[i - 1, 1] for i in range(1, N))
+
+
+def few_long_iterations(x):
+    y = x[0]
+    for end in range(1, 12):
+        while abs(y).sum() < end:
+            y = 1.1 * y + 0.01 * x[1]
+    return y.sum()
+
+
 PROGRAMS = [
+    comprehensions,
+    few_long_iterations,
     plain,
     counter,
     in_place,
