@@ -43,6 +43,8 @@ def _access(site: Site, x: Array, *others: Array, **attrs: Any) -> list[Array] |
     node, base = site.node, site.node.inputs[0]
     if x.nbytes < _WORTH_AVOIDING:
         return None
+    # A read may itself be written to, so the zero is not noted under the bare node.
+    zero = (base, "zero")
     accesses = [n for n in site.parents[base] if n.inputs[0] is base]
     write = next((n for n in accesses if n.op in _WRITES), None)
     reads = [
@@ -57,18 +59,18 @@ def _access(site: Site, x: Array, *others: Array, **attrs: Any) -> list[Array] |
 
         def fenced() -> list[Array]:
             parts = [staging.reapply(read, list(map(site.new, read.inputs)))[0] for read in reads]
-            return [*parts, site.notes.get(base, basic.operand(0))]
+            return [*parts, site.notes.get(zero, basic.operand(0))]
 
-        *parts, site.notes[base] = staging.checkpoint(fenced, "all", fenced=True)
+        *parts, site.notes[zero] = staging.checkpoint(fenced, "all", fenced=True)
         site.notes.update(zip(reads, parts, strict=True))
-    if node.op in _WRITES and base in site.notes:
+    if node.op in _WRITES and zero in site.notes:
         update, first, *rest = others
         return [
             bind(
                 node.op,
                 x,
                 update,
-                first + basic.cast(site.notes[base], first.dtype),
+                first + basic.cast(site.notes[zero], first.dtype),
                 *rest,
                 **attrs,
             )
