@@ -217,6 +217,17 @@ def _attach(value: _T, inputs: Sequence[Any], rule: _Rule, jvp: _Rule | None, fu
     return tree.unflatten(structure, new)  # type: ignore[no-any-return]
 
 
+def _padded(rule: _Rule, passed: int, count: int) -> _Rule:
+    """`rule`, which need not mention the trailing parameters that a call left at their defaults."""
+
+    def whole(g: Any) -> Any:
+        given = converted(rule)(g)
+        gradients = given if isinstance(given, tuple | list) else [given]
+        return [*gradients, *[None] * (count - passed)] if len(gradients) == passed else given
+
+    return whole
+
+
 def _decorated(function: Callable[..., Any], jvp: _Rule | None) -> Callable[..., Any]:
     signature = inspect.signature(function)
 
@@ -226,13 +237,18 @@ def _decorated(function: Callable[..., Any], jvp: _Rule | None) -> Callable[...,
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         bound = signature.bind(*args, **kwargs)
+        passed = len(bound.args)
+        bound.apply_defaults()
         inputs = tree.map(renewed, bound.args)
         pair = converted(function)(*copies(inputs), **bound.kwargs)
         if not (isinstance(pair, tuple) and len(pair) in (2, 3) and callable(pair[1])):
             raise GradError(
                 f"Under `@custom_grad`, `{function.__name__}` must return `(value, rule)`."
             )
-        return _attach(pair[0], inputs, pair[1], pair[2] if len(pair) == 3 else jvp, function)
+        rule = pair[1]
+        if passed < len(inputs) and not any(map(_is_differentiable, tree.leaves(inputs[passed:]))):
+            rule = _padded(rule, passed, len(inputs))
+        return _attach(pair[0], inputs, rule, pair[2] if len(pair) == 3 else jvp, function)
 
     return call
 
@@ -250,7 +266,7 @@ def custom_grad(
 ) -> Any:
     """Return `value`, with `rule(g)` giving one gradient for each entry of `inputs`.
 
-    As a decorator, it takes a function that returns `(value, rule)`, whose positional arguments
+    As a decorator, it takes a function that returns `(value, rule)`, whose positional parameters
     are the inputs. The one rule serves every mode and order; forward mode transposes it. Where the
     rule is not linear in `g`, give `jvp`, a function from the inputs' tangents to the value's.
 

@@ -129,3 +129,14 @@ def test_a_rule_of_the_wrong_shape_or_length():
         dg.grad(lambda x: dg.custom_grad(x.sum(), [x], lambda g: [g * x[:2]]))(np.ones(3))
     with pytest.raises(dg.GradError, match="list of 1 gradients"):
         dg.grad(lambda x: dg.custom_grad(x, [x], lambda g: [g, g]))(1.0)
+
+
+def test_the_inputs_do_not_depend_on_which_defaults_a_call_uses():
+    @dg.custom_grad
+    def scaled(x, k=2.0, w=1.0):
+        return x * k * w, lambda g: [g * k * w, None, g * x * k]
+
+    assert dg.grad(scaled)(3.0) == 2
+    assert dg.grad(lambda x: scaled(x, w=x))(3.0) == 12
+    short = dg.custom_grad(lambda x, tolerance=1e-6: (x, lambda g: [5 * g]))
+    assert dg.grad(short)(3.0) == 5
