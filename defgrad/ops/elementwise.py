@@ -220,6 +220,11 @@ def clip(x: ArrayLike, /, min: ArrayLike | None = None, max: ArrayLike | None = 
         # A Python int beyond the dtype's range clips nothing.
         low = builtins.max(low, lowest) if type(low) is int else low
         high = builtins.min(high, highest) if type(high) is int else high
+        if isinstance(low, Array) and low._weak and low.dtype.kind == "i":
+            low = basic.cast(basic.pointwise(prim.maximum, low, lowest), dtype)
+        if isinstance(high, Array) and high._weak and high.dtype.kind == "i":
+            limit = builtins.min(highest, 2**63 - 1)
+            high = basic.cast(basic.pointwise(prim.minimum, high, limit), dtype)
     return basic.pointwise(prim.clamp, basic.operand(x, dtype), low, high)
 
 

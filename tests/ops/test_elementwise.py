@@ -287,3 +287,11 @@ def test_math_module_reaches_them():
 def test_errors(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "uint64"])
+def test_a_traced_python_bound_beyond_the_dtype_clips_nothing(dtype):
+    x, clip = np.array([1, 100], dtype), dg.defn(lambda x, low, high: dg.clip(x, low, high))
+    assert clip(x, -300, 300).tolist() == [1, 100]
+    assert clip(x, 2, 50).tolist() == [2, 50]
+    assert clip(x, 2, 50).dtype == dtype
