@@ -55,7 +55,9 @@ class Guards:
         ]
         places = [Variable(cell, None, name) for cell, name in reach.cells]
         self._places = [(p, p.get()) for p in [*places, *(Slot(*slot) for slot in reach.slots)]]
-        self._functions = [(f, f.__code__) for f in reach.functions]
+        self._functions = [
+            (f, f.__code__, f.__defaults__, f.__kwdefaults__) for f in reach.functions
+        ]
         open_instances = [(ns, name) for ns, name, any_read in reach.instances.values() if any_read]
         self._collections = [
             (collection, contents_of(collection), name)
@@ -79,9 +81,13 @@ class Guards:
         for place, old in self._places:
             if (new := place.get()) is not old and not same_value(old, new):
                 return place.label
-        for function, code in self._functions:
-            if function.__code__ is not code:
-                return function.__name__
+        for f, code, defaults, keywords in self._functions:
+            if (
+                f.__code__ is not code
+                or f.__defaults__ is not defaults
+                or f.__kwdefaults__ is not keywords
+            ):
+                return f.__name__
         return self._changed_contents() if self._has_contents else None
 
     def _changed_contents(self) -> str | None:

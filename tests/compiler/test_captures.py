@@ -306,3 +306,15 @@ def test_one_warning_names_the_argument_that_keeps_changing():
     (warning,) = caught
     assert "`batch` changed from f64[8] to f64[9]" in str(warning.message)
     assert warning.filename == __file__
+
+
+def test_new_defaults_are_noticed():
+    def f(x, k=1.0, *, b=0.0):
+        return k * x + b
+
+    compiled = dg.defn(f)
+    assert compiled(1.0) == 1
+    f.__defaults__ = (5.0,)
+    assert compiled(1.0) == 5
+    f.__kwdefaults__ = {"b": 2.0}
+    assert compiled(1.0) == 7
