@@ -15,7 +15,7 @@ from defgrad.ir import Type
 from defgrad.ir.spec import Spec
 from defgrad.ir.types import SHORT_NAMES
 from defgrad.lowering.devices import on_default_device
-from defgrad.lowering.foreign import is_jax_tracer
+from defgrad.lowering.foreign import is_jax_tracer, python_type_of
 from defgrad.tracer import tree
 from defgrad.tracer.array import Array
 from defgrad.tracer.concreteness import leaked
@@ -61,7 +61,15 @@ def named(
     parameters = parameters_of(function) if items else {}
     positional = _positional_names(parameters)
     open_ended = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+    starred = [
+        name for name, p in parameters.items() if p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+    ]
     for name in items:
+        if name in starred or (isinstance(name, int) and name < 0):
+            raise ArgumentError(
+                f"`{option}` cannot take `{name}`. Name each argument by its keyword, or by its "
+                "position from the left."
+            )
         if isinstance(name, str) and name not in parameters and not open_ended:
             raise ArgumentError(
                 f"`{option}` names `{name}`, but the parameters are: {', '.join(parameters)}."
@@ -148,6 +156,10 @@ class Arguments:
         if isinstance(leaf, Spec) or is_jax_tracer(leaf):
             self.foreign, buffer = True, leaf
             self.order = max(self.order, 0 if isinstance(leaf, Spec) else _ORDERS_FOR_JAX)
+            if number := python_type_of(leaf):
+                self.kinds.append(_NUMBERS[number])
+                self.buffers.append(leaf)
+                return
         elif is_array(leaf) and type(leaf) is not int:
             buffer = leaf._now()._value if isinstance(leaf, Array) else foreign_buffer(leaf)
             self.borrows |= isinstance(buffer, np.ndarray)

@@ -31,3 +31,12 @@ def without_key_type(x: Any) -> Any:
     """A JAX array, with typed Threefry keys as the `uint32` pairs that `dg.random` takes."""
     is_key = not isinstance(x.dtype, np.dtype) and str(x.dtype) == "key<fry>"
     return jax.random.key_data(x) if is_key else x
+
+
+def python_type_of(x: Any) -> type | None:
+    """The type of the Python number that a JAX tracer stands for, if it stands for one."""
+    if is_jax_tracer(x) and x.weak_type and not x.shape:
+        for number in (int, float, complex):
+            if x.dtype == jax.dtypes.canonicalize_dtype(number):
+                return number
+    return None

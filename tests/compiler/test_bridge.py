@@ -79,3 +79,9 @@ def test_dlpack_shares_memory_with_pytorch():
     tensor = torch.ones(3, requires_grad=True)
     assert np.asarray(dg.from_dlpack(tensor)).ctypes.data == tensor.data_ptr()
     assert dg.grad(lambda x: (x * x).sum())(tensor).tolist() == [2, 2, 2]
+
+
+def test_a_python_number_stays_weak_through_jax():
+    scale = jax.jit(dg.defn(lambda x, k: x * k))
+    for x, k in [(jnp.ones(2, "bfloat16"), 2.0), (jnp.ones(2, "int8"), 2)]:
+        assert (scale(x, k).dtype, scale(x, k).tolist()) == (x.dtype, [2, 2])

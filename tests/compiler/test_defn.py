@@ -232,3 +232,9 @@ def test_ctrl_c_during_tracing_leaves_the_library_usable():
         dg.grad(f)(2.0)
     assert dg.is_grad_enabled()
     assert (float(dg.sin(0.0)), float(dg.grad(f)(2.0))) == (0, 32)
+
+
+@pytest.mark.parametrize("name", ["rest", "options", -1])
+def test_static_refuses_what_names_no_single_argument(name):
+    with pytest.raises(dg.Error, match="cannot take"):
+        dg.defn(lambda x, *rest, **options: x, static=name)
