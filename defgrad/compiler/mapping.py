@@ -8,6 +8,8 @@ import re
 from collections.abc import Callable, Collection
 from typing import Any, ParamSpec
 
+import numpy as np
+
 from defgrad.batching.batcher import Batcher, Lanes
 from defgrad.compiler.function import Function, transformed
 from defgrad.compiler.subgraphs import private_copy, trace_subgraph
@@ -24,9 +26,9 @@ _Axes = tuple[tree.Structure, tuple[Any, ...]]
 
 def _hashable(axes: Any, option: str) -> _Axes:
     leaves, structure = tree.flatten(axes)
-    if not all(type(axis) is int for axis in leaves):
+    if not all(type(axis) is int or isinstance(axis, np.integer) for axis in leaves):
         raise ArgumentError(f"`{option}` holds integers and `None`, not {axes!r}.")
-    return structure, tuple(leaves)
+    return structure, tuple(map(int, leaves))
 
 
 def _mapped(x: Any, axis: int, label: str) -> Array:

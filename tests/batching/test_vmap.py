@@ -83,3 +83,7 @@ def test_vectorize_is_numpys():
         np.testing.assert_allclose(a, b)
     with pytest.raises(dg.ShapeError, match="`n` is both 4 and 5"):
         dg.vectorize(f, signature=signature, excluded={2})(args[0], np.ones(5), 1.0)
+
+
+def test_an_axis_may_be_a_numpy_integer():
+    assert dg.vmap(dg.sum, np.int64(1))(np.ones((2, 3))).tolist() == [2, 2, 2]
