@@ -21,7 +21,7 @@ def text_block(text: str) -> str:
 
 def picture_block(svg: str) -> str:
     fitted = svg.replace("<svg ", '<svg style="max-width:100%;height:auto" ', 1)
-    return f'<div style="max-height:60em;overflow:auto;margin:.4em 0">{fitted}</div>'
+    return f'<div style="max-height:80em;overflow:auto;margin:.4em 0">{fitted}</div>'
 
 
 def page(
