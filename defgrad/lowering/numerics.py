@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 from jax import lax
-from jax.numpy import where
 
 from defgrad.ir import Primitive
 from defgrad.lowering.emit import RULES, Value
+from defgrad.lowering.mixed import where
 
 _Kernel = TypeVar("_Kernel", bound=Callable[..., Value])
 

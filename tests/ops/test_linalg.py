@@ -253,8 +253,7 @@ def test_single_precision_stays_single():
 
     a, f = normal(4, 4), dg.grad(loss)
     compiled = f.compile(a.astype("float32"))
-    dtypes = {type.dtype.name for node in compiled.graph._graph.walk() for type in node.types}
-    assert dtypes.isdisjoint(["float64", "complex128"])
+    assert "f64" not in compiled.stablehlo()
     assert_allclose(compiled(a.astype("float32")), f(a), rtol=1e-3, atol=1e-3)
 
 

@@ -10,10 +10,10 @@ import math
 from collections.abc import Mapping
 
 from jax import lax
-from jax.numpy import where
 
 from defgrad.ir import prim
 from defgrad.lowering.emit import Value
+from defgrad.lowering.mixed import where
 from defgrad.lowering.numerics import derivative_series, is_double, kernel, polynomial
 
 

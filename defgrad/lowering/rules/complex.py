@@ -11,10 +11,11 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from jax import lax
-from jax.numpy import copysign, isnan, where
+from jax.numpy import isnan
 
 from defgrad.ir import Primitive, prim
 from defgrad.lowering.emit import Value
+from defgrad.lowering.mixed import copysign, where
 from defgrad.lowering.numerics import is_infinite
 
 _Parts: TypeAlias = tuple[Value, Value]

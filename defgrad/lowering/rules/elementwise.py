@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 from jax import lax
-from jax.numpy import copysign, where
 
 from defgrad.ir import Primitive, prim
 from defgrad.lowering.emit import RULES, Value, lowers
+from defgrad.lowering.mixed import copysign, where
 from defgrad.lowering.numerics import is_complex
 from defgrad.lowering.rules.complex import BY_PARTS
 from defgrad.lowering.rules.formulas import hypot

@@ -6,10 +6,10 @@ import math
 
 import numpy as np
 from jax import lax
-from jax.numpy import copysign, where
 
 from defgrad.ir import prim
 from defgrad.lowering.emit import Value
+from defgrad.lowering.mixed import copysign, where
 from defgrad.lowering.numerics import (
     derivative_series,
     is_complex,

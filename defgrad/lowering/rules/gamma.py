@@ -13,10 +13,10 @@ from collections.abc import Iterable
 
 import numpy as np
 from jax import lax
-from jax.numpy import where
 
 from defgrad.ir import prim
 from defgrad.lowering.emit import Value
+from defgrad.lowering.mixed import where
 from defgrad.lowering.numerics import is_double, kernel, polynomial, sin_cos_pi
 
 _SHIFT = 10

@@ -9,6 +9,7 @@ from jax import lax
 from defgrad.ir import prim
 from defgrad.ir.types import is_complex, is_inexact
 from defgrad.lowering.emit import Value, lowers
+from defgrad.lowering.mixed import where
 
 
 def _turned(x: Value) -> Value:
@@ -34,7 +35,7 @@ def _top_k(x: Value, *, axis: int, k: int) -> list[Value]:
     key = x
     if is_inexact(x.dtype):
         # XLA orders by bits, which puts a NaN whose sign is set last, and tells the zeros apart.
-        key = jnp.where(x != x, np.nan, jnp.where(x == 0, 0, x))
+        key = where(x != x, np.nan, where(x == 0, 0, x))
     order = lax.top_k(key, k, axis=axis)[1]
     values = jnp.take_along_axis(x, order, axis, mode="promise_in_bounds")
     return [values, lax.convert_element_type(order, np.int64)]

@@ -6,10 +6,11 @@ import math
 from typing import NamedTuple
 
 from jax import lax
-from jax.numpy import copysign, isnan, where
+from jax.numpy import isnan
 
 from defgrad.ir import prim
 from defgrad.lowering.emit import RULES, Value
+from defgrad.lowering.mixed import copysign, where
 from defgrad.lowering.numerics import is_double, kernel, polynomial
 
 RULES.update({prim.erf: lax.erf, prim.erfc: lax.erfc})
