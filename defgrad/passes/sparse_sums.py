@@ -70,3 +70,17 @@ def _add(site: Site, x: Array, y: Array) -> Array | None:
                 total = _with_patch(total, patch)
             return total
     return None
+
+
+@sum_sparsely.on(prim.bit_or)
+def _join_masks(site: Site, x: Array, y: Array) -> Array | None:
+    """The mask of such a cotangent is false outside the window, and joins the sum's likewise."""
+    for total, term in ((x, y), (y, x)):
+        write = node_of(term)
+        if write.op is prim.dynamic_update_slice and is_literal(write.inputs[0], 0):
+            _, update, *where = map(wrap, write.inputs)
+            axes = write.attrs["axes"]
+            sizes = tuple(update.shape[axis] for axis in axes)
+            window = bind(prim.dynamic_slice, total, *where, axes=axes, sizes=sizes)
+            return bind(prim.dynamic_update_slice, total, window | update, *where, axes=axes)
+    return None

@@ -163,3 +163,39 @@ def test_large_separate_weights_are_not_stacked():
     assert "scan" not in str(
         dg.defn(f).trace([dg.Spec((128, 128), "float32")] * 40, dg.Spec(128, "float32"))
     )
+
+
+def written(term, x):
+    out = np.zeros(N)
+    for i in range(N):
+        out[i] = term(x[i])
+    return out
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        lambda row: np.sqrt(row.max() - 1),
+        lambda row: np.sqrt(row @ row - 2),
+        lambda row: np.sqrt(row[0]) if row[1] > 0 else row[2],
+    ],
+)
+def test_unused_results_give_no_nan(term):
+    rolled = dg.grad(lambda x: np.nansum(written(term, x)))
+    mapped = dg.grad(lambda x: np.nansum(dg.vmap(term)(x)))
+    assert "scan" in str(rolled.trace(DATA))
+    np.testing.assert_allclose(rolled(DATA), mapped(DATA), equal_nan=False)
+
+
+def test_a_masked_gradient_does_no_whole_array_work_in_each_trip():
+    def f(x):
+        y = np.sqrt(x)
+        return written(np.sin, y)[3:9].sum()
+
+    x = np.where(np.arange(N) < 9, 4.0, -1.0)
+    compiled = dg.grad(f).compile(x)
+    np.testing.assert_allclose(compiled(x), [0] * 3 + [np.cos(2) / 4] * 6 + [0] * (N - 9))
+    loops = [node for node in compiled.graph._graph.nodes if node.op.name == "scan"]
+    inside = [node for loop in loops for node in loop.attrs["body"].walk()]
+    assert inside
+    assert not [node for node in inside if node.op.elementwise and node.type.shape == (N,)]

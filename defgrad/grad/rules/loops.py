@@ -9,11 +9,12 @@ from defgrad.grad.masks import Layout, Presence, added, dense_where, layout_of, 
 from defgrad.grad.partition import partition
 from defgrad.grad.registry import FUSED_JVP, MASKS, VJP, Call, Derivatives, Masks, raw
 from defgrad.grad.reverse import differentiate, pull_back
-from defgrad.grad.rules.control import with_residuals
-from defgrad.ir import Graph, Type, prim
+from defgrad.grad.rules.control import wanted_layout, with_residuals
+from defgrad.ir import Expr, Graph, Type, prim
 from defgrad.ir.dataflow import output_sources, reaching, settled, to_mask
+from defgrad.ir.expr import graphs_in
 from defgrad.ir.prune import without_effects
-from defgrad.ir.types import INT64
+from defgrad.ir.types import INT64, is_inexact
 from defgrad.ops import basic
 from defgrad.ops.unwinding import expand_unwind
 from defgrad.tracer import staging
@@ -21,15 +22,27 @@ from defgrad.tracer.array import Array
 from defgrad.tracer.staging import types_of
 
 MASKS[prim.scan] = Masks.NEEDS
-_LANEWISE = (
-    *(prim.const, prim.broadcast, prim.reshape, prim.transpose, prim.reverse, prim.concatenate),
-    *(prim.slice, prim.dynamic_slice, prim.reduce_sum),
-)
+_NEUTRAL = (prim.const, prim.iota, prim.get, prim.stop_grad, prim.fresh, prim.barrier)
 
 
 def _carries_masks(body: Graph) -> bool:
-    """Masks ride through an elementwise body, so that rolling a Python loop changes no gradient."""
-    return all(node.op.elementwise or node.op.effect or node.op in _LANEWISE for node in body.nodes)
+    """Masks ride through a body where they are cheap, so that rolling it changes no gradient."""
+    parents = body.parents()
+
+    def is_cheap(node: Expr) -> bool:
+        op = node.op
+        if op.control:
+            return op in MASKS and all(map(_carries_masks, graphs_in(node.attrs)))
+        if op is prim.dynamic_update_slice:
+            # If the array is read too, every trip would merge two masks of its whole size.
+            return len(parents[node.inputs[0]]) == 1 and all(x.op is op for x in parents[node])
+        if op is prim.dot:
+            return not node.type.shape
+        if op in (prim.gather, prim.scatter):
+            return False
+        return op.elementwise or op.effect or op in MASKS or op in _NEUTRAL
+
+    return all(is_cheap(n) or not any(is_inexact(t.dtype) for t in n.types) for n in body.nodes)
 
 
 def _differentiated(
@@ -59,8 +72,8 @@ def _scan_vjp(call: Call, cotangents: Derivatives) -> Derivatives:
     end = first + count
     active = _differentiated(call, body, first, count, [g is not None for g in cotangents])
     masks = _carries_masks(body) and Presence.MASKED in layout_of(cotangents)
-    full = Presence.MASKED if masks else Presence.DENSE
-    wanted = tuple(full if flag else Presence.ZERO for flag in active)
+    matter = [masks and (first <= i < end or x) for i, x in enumerate(call.masks_matter)]
+    wanted = wanted_layout(active, matter)
     row_seeds = _crossing([g is not None for g in cotangents[count:]], cotangents[count:], masks)
     joint = differentiate(body, wanted, wanted[first:end] + row_seeds)
     split = partition(joint, first, range(first, end))
