@@ -155,7 +155,8 @@ def _products_along(x: Array, axis: int, slide: Slide) -> Array:
     runs = sliding.padded_for(x, [axis], (slide,), 1)
     if count == 0:
         return basic.slice_axis(runs, axis, 0, 0)
-    factors, start = [], 0
+    factors: list[Array] = []
+    start = 0
     for bit in range(slide.size.bit_length()):
         if bit:
             pair = (Slide(2, dilation=slide.dilation << bit - 1),)
@@ -164,7 +165,8 @@ def _products_along(x: Array, axis: int, slide: Slide) -> Array:
             stop = start + (count - 1) * slide.stride + 1
             factors.append(basic.slice_axis(runs, axis, start, stop, slide.stride))
             start += slide.dilation << bit
-    return functools.reduce(Array.__mul__, factors)
+    product: Array = functools.reduce(Array.__mul__, factors)
+    return product
 
 
 @op
