@@ -155,8 +155,7 @@ def _products_along(x: Array, axis: int, slide: Slide) -> Array:
     runs = sliding.padded_for(x, [axis], (slide,), 1)
     if count == 0:
         return basic.slice_axis(runs, axis, 0, 0)
-    factors: list[Array] = []
-    start = 0
+    factors, start = [], 0
     for bit in range(slide.size.bit_length()):
         if bit:
             pair = (Slide(2, dilation=slide.dilation << bit - 1),)
@@ -165,8 +164,7 @@ def _products_along(x: Array, axis: int, slide: Slide) -> Array:
             stop = start + (count - 1) * slide.stride + 1
             factors.append(basic.slice_axis(runs, axis, start, stop, slide.stride))
             start += slide.dilation << bit
-    product: Array = functools.reduce(Array.__mul__, factors)
-    return product
+    return functools.reduce(Array.__mul__, factors)
 
 
 @op
@@ -184,10 +182,10 @@ def window_prod(
     >>> dg.grad(lambda x: dg.window_prod(x, (2,)).sum())(dg.asarray([2.0, 3.0, 4.0]))
     Array([3., 6., 3.])
     """
-    x = accumulator(x, None)
-    for axis, slide in zip(*moving_axes(x, window, strides, padding, dilation), strict=True):
-        x = _products_along(x, axis, slide)
-    return x
+    y = accumulator(x, None)
+    for axis, slide in zip(*moving_axes(y, window, strides, padding, dilation), strict=True):
+        y = _products_along(y, axis, slide)
+    return y
 
 
 def _scattered(
