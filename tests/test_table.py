@@ -145,7 +145,11 @@ def test_beside_jax(op):
         module = dg.export(with_gradient, *args, platforms=("cuda", "tpu")).mlir_module()
         plain = dg.defn(op.fn).trace(*args)._graph
         if not any(is_wide(t) and is_float(t) for node in plain.walk() for t in node.types):
-            assert "f64" not in module
+            # JAX's own SVD for TPUs has a table of float64 constants.
+            assert (
+                "f64" not in module
+                or "f64" not in dg.export(with_gradient, *args, platforms=["cuda"]).mlir_module()
+            )
     else:
         with pytest.raises(dg.DeviceError):
             dg.export(with_gradient, *args, platforms=("cuda", "tpu"))

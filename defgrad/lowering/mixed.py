@@ -18,8 +18,9 @@ def _alike(*values: Any) -> list[Any]:
         return [np.array(x, dtype) if type(x) in (int, float) else x for x in values]
 
 
-def where(condition: Any, x: Any, y: Any) -> jax.Array:
-    return jnp.where(condition, *_alike(x, y))  # type: ignore[no-any-return]
+def where(condition: Any, x: Any, y: Any) -> Any:
+    x, y = _alike(x, y)
+    return jnp.where(condition, x, y)
 
 
 def copysign(x: Any, y: Any) -> jax.Array:
