@@ -12,12 +12,21 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from defgrad.config import options
 from defgrad.errors import AxisError, DTypeError, ShapeError
 from defgrad.ir import DType, Primitive, Shape, Type, prim
 from defgrad.ir.types import BOOL, INT64, as_dtype, is_complex, is_integer
+from defgrad.source import user_source
 from defgrad.tracer.array import Array, concrete, is_traced
-from defgrad.tracer.bind import as_traced, bind
-from defgrad.tracer.intake import WEAK_DTYPES, ArrayLike, from_foreign, from_number, is_array
+from defgrad.tracer.bind import as_traced, bind, bind_all
+from defgrad.tracer.intake import (
+    WEAK_DTYPES,
+    ArrayLike,
+    IntegerOverflowError,
+    from_foreign,
+    from_number,
+    is_array,
+)
 from defgrad.tracer.promotion import default_dtype, inexact_dtype, rank, result_dtype
 
 Axes: TypeAlias = int | Sequence[int] | None
@@ -93,10 +102,27 @@ def promote(*xs: ArrayLike, inexact: bool = False) -> list[Array]:
     dtype = common_dtype(*items)
     if inexact:
         dtype = inexact_dtype(dtype)
+    if dtype.kind == "u" or (dtype.kind == "i" and dtype.itemsize < 4):
+        for x in items:
+            _require_fit(x, dtype)
     if any(map(is_traced, items)):
         # Casts and broadcasts of data are better left to XLA than stored.
         items = [as_traced(x) if _is_data(x) else x for x in items]
     return [cast(x, dtype) if isinstance(x, Array) else from_number(x, dtype) for x in items]
+
+
+def _require_fit(x: Any, dtype: DType) -> None:
+    """As in NumPy, a Python int must fit the narrow array that it meets."""
+    if not (isinstance(x, Array) and x._weak and x.dtype == INT64):
+        return
+    if not is_traced(x):
+        from_number(x.item(), dtype)
+    elif options().checks:
+        low, high = extremes(dtype)
+        message = f"The Python integer {{}} does not fit in {dtype.name}. Cast to a wider dtype."
+        failure = prim.Failure(IntegerOverflowError, message, user_source())
+        fits = (x >= low) & (x <= min(high, extremes(INT64)[1]))
+        bind_all(prim.check, [fits, x], {"failure": failure})
 
 
 def _is_data(x: Any) -> bool:

@@ -100,3 +100,11 @@ def test_containers_nest_in_and_out():
         "p": Pair(None, (24.0, None)),
     }
     assert dg.defn(lambda t: t)(tree)["m"].name == "model"
+
+
+def test_a_traced_python_int_must_fit_a_narrow_array():
+    f, x = dg.defn(lambda x, k: x + k), np.ones(2, "uint8")
+    assert f(x, 200).tolist() == [201, 201]
+    for k in (300, -1):
+        with pytest.raises(OverflowError, match=f"{k} does not fit in uint8"):
+            f(x, k)
