@@ -2,6 +2,7 @@
 
 import os
 
+import jax
 import numpy as np
 import pytest
 
@@ -17,3 +18,18 @@ verify.enabled = True
 @pytest.fixture(autouse=True)
 def _doctest_names(doctest_namespace):
     doctest_namespace.update(dg=dg, np=np)
+
+
+#: Broad sweeps, whose time goes to compiling. XLA rewrites and fuses them as usual, but LLVM does not
+#: optimise the kernels. Tests of accuracy and of the optimiser run exactly as shipped.
+_SWEEPS = (
+    *("tests/test_table", "tests/test_properties", "tests/corpus", "tests/flow", "tests/batching"),
+    *("tests/grad/test_custom", "tests/grad/test_checkpoint", "tests/ops/test_indexing"),
+    *("tests/ops/nn/test_against_torch", "tests/ops/nn/test_spatial", "tests/ops/test_windows"),
+    *("tests/ops/test_convolution", "tests/ops/test_numpy_names", "tests/ops/test_products"),
+)
+
+
+@pytest.fixture(autouse=True)
+def _quick_kernels(request):
+    jax.config.update("jax_disable_most_optimizations", request.node.nodeid.startswith(_SWEEPS))
