@@ -117,6 +117,9 @@ class _Region:
         # XLA stores what it reduces. Half of what is kept is left for whatever else it stores.
         reduced = {x.inputs[0] for x in self.splits if x.op in REDUCTIONS}
         stored = products + sum(x.type.nbytes for x in reduced if x.op is not prim.dot)
+        if any(x.op is prim.after for x in self.splits):
+            # Under checkpointing, few of these are alive at once.
+            stored //= 2
         enough = math.ceil(2 * stored / KEPT_BYTES)
         affordable = _OVERHEAD * saved // max(sum(x.type.nbytes for x in whole), 1)
         counts = [n for n in range(1, min(affordable, 4 * enough) + 1) if rows % n == 0]
