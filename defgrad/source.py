@@ -26,7 +26,7 @@ class Source(NamedTuple):
     backward: bool = False
 
     def __str__(self) -> str:
-        return f"{os.path.basename(self.file)}:{self.line}"
+        return f"{_cell_name(self.file) or os.path.basename(self.file)}:{self.line}"
 
     @property
     def text(self) -> str:
@@ -36,6 +36,14 @@ class Source(NamedTuple):
     def quote(self) -> str:
         """The place followed by its code."""
         return f"{self}: {self.text}" if self.text else str(self)
+
+
+def _cell_name(file: str) -> str | None:
+    """Such as "In[3]", if `file` is what IPython calls a cell."""
+    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    describe = getattr(getattr(shell, "compile", None), "format_code_name", None)
+    described = describe and describe(file)
+    return str(described[1]) if described else None
 
 
 def is_own_file(file: str) -> bool:

@@ -16,5 +16,9 @@ if __name__ == "__main__":
         )
         client.execute()
         if "--save" in sys.argv:
+            # What libraries say on stderr is about this machine, not about the notebook.
+            for cell in notebook.cells:
+                if "outputs" in cell:
+                    cell.outputs = [x for x in cell.outputs if x.get("name") != "stderr"]
             nbformat.write(notebook, path)
         print(f"Ran {path.name}")
