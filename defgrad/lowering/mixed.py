@@ -18,9 +18,10 @@ def _alike(*values: Any) -> list[Any]:
         return [np.array(x, dtype) if type(x) in (int, float) else x for x in values]
 
 
-def where(condition: Any, x: Any, y: Any) -> Any:
+def where(condition: Any, x: Any, y: Any) -> jax.Array:
     x, y = _alike(x, y)
-    return jnp.where(condition, x, y)
+    chosen: jax.Array = jnp.where(condition, x, y)
+    return chosen
 
 
 def copysign(x: Any, y: Any) -> jax.Array:

@@ -56,7 +56,6 @@ _WITH_COMPOSITES: list[_Pass] = [
     sum_sparsely,
     expand_unwinds,
 ]
-_WITH_COMPOSITES_ON_CPU: list[_Pass] = []
 #: On plain primitives.
 _EXPANDED: list[_Pass] = [
     hoist_row_products,
@@ -113,7 +112,6 @@ def optimise(graph: Graph, platform: str) -> Graph:
         erase_annotations,
         *_TIDYING,
         *_WITH_COMPOSITES,
-        *(_WITH_COMPOSITES_ON_CPU if on_cpu else []),
     ]
     passes += [expand_composites, simplify, *_EXPANDED, *(_EXPANDED_ON_CPU if on_cpu else [])]
     return _applied(prune(graph), [*passes, hoist_invariants, simplify])

@@ -68,8 +68,8 @@ def unwind(trips: Type, *operands: Type, step: Graph, back: Graph, n_consts: int
 def checkpoint(*operands: Type, body: Graph, policy: str, fenced: bool) -> Sequence[Type]:
     """Call `body`, whose gradient recomputes it.
 
-    XLA neither merges nor fuses the inside of a `fenced` call, such as that recomputation, with
-    anything outside it.
+    The inside of a `fenced` call, such as that recomputation, is kept from merging with anything
+    outside it.
     """
     require_types("checkpoint", body.in_types, operands)
     return body.out_types
