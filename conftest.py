@@ -1,6 +1,7 @@
 """Settings for every test and doctest."""
 
 import os
+import zlib
 
 import jax
 import numpy as np
@@ -33,3 +34,29 @@ _SWEEPS = (
 @pytest.fixture(autouse=True)
 def _quick_kernels(request):
     jax.config.update("jax_disable_most_optimizations", request.node.nodeid.startswith(_SWEEPS))
+
+
+#: The long sweeps, which two runs can share between them.
+_SHARED = (
+    *("tests/test_table.py::test_transforms", "tests/test_table.py::test_beside_jax"),
+    *("tests/test_properties", "tests/test_examples", "tests/corpus", "tests/grad", "tests/passes"),
+    *("tests/ops/test_windows", "tests/ops/test_convolution", "tests/ops/test_linalg"),
+    *("tests/ops/test_random", "tests/ops/test_products", "tests/ops/test_numpy_names"),
+)
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--half", type=int, choices=(0, 1), help="run only this half of the long sweeps"
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    half = config.getoption("half")
+
+    def is_others(item):
+        return item.nodeid.startswith(_SHARED) and zlib.crc32(item.nodeid.encode()) % 2 != half
+
+    if half is not None:
+        config.hook.pytest_deselected(items=list(filter(is_others, items)))
+        items[:] = [item for item in items if not is_others(item)]

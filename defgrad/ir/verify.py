@@ -13,9 +13,9 @@ class InvalidGraphError(AssertionError):
     """A graph breaks a rule of the IR: a fault in the compiler, not in the user's code."""
 
 
-def _require(holds: bool, rule: str) -> None:
+def _require(holds: bool, rule: str, *subjects: object) -> None:
     if not holds:
-        raise InvalidGraphError(rule)
+        raise InvalidGraphError(rule.format(*subjects))
 
 
 @per_graph
@@ -29,18 +29,19 @@ def verify(graph: Graph) -> None:
         "the effects are not listed in program order",
     )
     for node in graph.nodes:
-        _require(node.op is not prim.param, f"{node} belongs to another graph")
+        _require(node.op is not prim.param, "{} belongs to another graph", node)
         if node.op is prim.get:
             (whole,) = node.inputs
-            _require(whole.op.multiple, f"{whole} has only one result")
+            _require(whole.op.multiple, "{} has only one result", whole)
             expected = whole.types[node.attrs["index"] :][:1]
         else:
-            _require(not any(x.op.multiple for x in node.inputs), f"{node} reads several results")
+            _require(not any(x.op.multiple for x in node.inputs), "{} reads several results", node)
             expected = infer(node.op, [operand.type for operand in node.inputs], node.attrs)
-        _require(node.types == expected, f"{node} should have the type {expected}")
+        _require(node.types == expected, "{} should have the type {}", node, expected)
         _require(
             all(type(size) is int and size >= 0 for t in node.types for size in t.shape),
-            f"{node} has a size that is not a natural number",
+            "{} has a size that is not a natural number",
+            node,
         )
         for inner in graphs_in(node.attrs):
             verify(inner)

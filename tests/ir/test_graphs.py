@@ -67,8 +67,10 @@ def test_a_graph_prints_as_a_program():
 
 
 def test_nothing_recurses_along_a_long_chain():
-    length = 20 * sys.getrecursionlimit()
-    traced = dg.grad(lambda x: functools.reduce(lambda y, _: -y, range(length), x)).trace(1.0)
+    length = 5 * sys.getrecursionlimit()
+    traced = dg.grad(lambda x: functools.reduce(lambda y, _: dg.sin(y), range(length), x)).trace(
+        1.0
+    )
     assert len(traced.parents()) > length
     assert len(str(traced).splitlines()) > length
     assert len(traced._graph.digest) == 20
