@@ -105,6 +105,11 @@ def unpack(arrays: Iterable[Array], layout: Layout) -> list[Masked | None]:
     return [Masked(*[next(remaining) for _ in range(form)]) if form else None for form in layout]  # type: ignore[arg-type]
 
 
-def densified(arrays: Iterable[Array], layout: Layout, types: Sequence[Type]) -> list[Array]:
+def all_dense(derivatives: Sequence[Masked | None], types: Sequence[Type]) -> list[Array]:
     """One array for each derivative, with zeros for those that are absent."""
-    return pack(unpack(arrays, layout), types, (Presence.DENSE,) * len(types))
+    return pack(derivatives, types, (Presence.DENSE,) * len(types))
+
+
+def densified(arrays: Iterable[Array], layout: Layout, types: Sequence[Type]) -> list[Array]:
+    """`all_dense`, for derivatives that are packed in the form `layout`."""
+    return all_dense(unpack(arrays, layout), types)

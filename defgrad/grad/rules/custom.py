@@ -7,10 +7,10 @@ from typing import NoReturn
 
 from defgrad.errors import GradError
 from defgrad.grad.linearity import is_linear
-from defgrad.grad.masks import Masked, Presence, dense_where, pack
+from defgrad.grad.masks import Masked, all_dense, dense_where
 from defgrad.grad.registry import JVP, MASKS, VJP, Call, Derivatives, Masks, raw
 from defgrad.grad.reverse import pull_back
-from defgrad.ir import Graph, Type, prim
+from defgrad.ir import Graph, prim
 from defgrad.ir.dataflow import spread
 from defgrad.ops import basic
 from defgrad.tracer import staging
@@ -39,10 +39,6 @@ def _rule_context(call: Call) -> tuple[Graph, list[Array]]:
     return call.node.attrs["vjp"], [*layout.split(call.inputs)[2], *call.outs]
 
 
-def _all_dense(derivatives: Derivatives, types: Sequence[Type]) -> list[Array]:
-    return pack(derivatives, types, (Presence.DENSE,) * len(types))
-
-
 def _remasked(rule: Graph, given: Derivatives, results: Sequence[Array]) -> Derivatives:
     """The results of a rule. If it only scales each element of one derivative, that keeps its mask."""
     only = given[0] if len(given) == 1 else None
@@ -60,7 +56,7 @@ def _remasked(rule: Graph, given: Derivatives, results: Sequence[Array]) -> Deri
 @raw(VJP, prim.custom_grad)
 def _custom_vjp(call: Call, cotangents: Derivatives) -> Derivatives:
     rule, context = _rule_context(call)
-    results = staging.inline(rule, context + _all_dense(cotangents, call.node.types))
+    results = staging.inline(rule, context + all_dense(cotangents, call.node.types))
     return [*[None] * len(call.outs), *_remasked(rule, cotangents, results)]
 
 
@@ -69,7 +65,7 @@ def _custom_jvp(call: Call, tangents: Derivatives) -> Derivatives:
     rule, context = _rule_context(call)
     given = call.node.attrs["layout"].split(tangents)[1]
     if (explicit := call.node.attrs["jvp"]) is not None:
-        results = staging.inline(explicit, context + _all_dense(given, rule.out_types))
+        results = staging.inline(explicit, context + all_dense(given, rule.out_types))
         return _remasked(explicit, given, results)
     if not is_linear(rule, len(context)):
         raise GradError(
