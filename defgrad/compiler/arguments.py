@@ -187,6 +187,11 @@ class Arguments:
         """Whether an argument was padded for `varying=`."""
         return self.structure is not None and tree.holds(self.structure, Opened)
 
+    @property
+    def has_objects(self) -> bool:
+        """Whether a library's object, such as a sparse matrix, has been taken apart."""
+        return self.structure is not None and tree.holds(self.structure, tree.Adapter)
+
     def find_overlaps(self) -> tuple[tuple[int, int, bool], ...]:
         """Set `overlaps`, and describe them for a cache key."""
         self.overlaps = aliasing.overlapping(self.leaves)
@@ -222,6 +227,13 @@ class Arguments:
 
 def _fixed(value: Any) -> Any:
     return tree.map(lambda leaf: leaf if isinstance(leaf, Static) else Static(leaf), value)
+
+
+def with_whole_objects(value: Any) -> Any:
+    """`value`, with each object of a library as a static leaf."""
+    parts = tree.pruned(tree.flatten(value)[1], tree.is_adapter)
+    items = tree.flatten_up_to(parts, value, "The arguments")
+    return tree.unflatten(parts, [Static(x) if tree.adapter_of(x) else x for x in items])
 
 
 def _settled(x: Array) -> Array:

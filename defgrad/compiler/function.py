@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Generic, ParamSpec, Protocol, TypeVar, overload
 
 from defgrad.compiler import traces
-from defgrad.compiler.arguments import Arguments, Names, Static, named
+from defgrad.compiler.arguments import Arguments, Names, Static, named, with_whole_objects
 from defgrad.compiler.bridge import call_from_jax
 from defgrad.compiler.cache import executables
 from defgrad.compiler.cache.guards import Guards
@@ -36,7 +36,14 @@ from defgrad.source import adopting
 from defgrad.tracer import replay
 from defgrad.tracer.lifting import FloatConstants
 from defgrad.tracer.reachability import Reach
-from defgrad.tracer.retracing import Lessons, NeedsBounds, NeedsCaptures, Reason, retrying
+from defgrad.tracer.retracing import (
+    Lessons,
+    NeedsBounds,
+    NeedsCaptures,
+    NeedsObjects,
+    Reason,
+    retrying,
+)
 from defgrad.tracer.scope import Trace, outside_traces, state
 
 _P = ParamSpec("_P")
@@ -44,6 +51,7 @@ _R = TypeVar("_R", covariant=True)
 _T = TypeVar("_T")
 _Named = str | int | Iterable[str | int]
 _Axes = Mapping[str, int | Sequence[int]] | Mapping[int, int | Sequence[int]] | None
+_OBJECTS = NeedsObjects("a library's object among its arguments must stay as it is", source=None)
 
 
 class Transform(Protocol):
@@ -166,13 +174,13 @@ class Function(Generic[_P, _R]):
         entry = traces.Entry(program, guards, traced, closure, passed, scalars)
         cache.add(key, arguments, lessons, entry)
         reason = cache.note_arguments(root, entry, labels, arguments)
-        why = f"`{stale.changed(root)}` changed" if stale else reason
+        why = f"`{stale.changed(root) or 'an array of indices'}` changed" if stale else reason
         log("trace", lambda: f"Traced {name}: {why}")
         return program
 
     def _find(self, key: object, arguments: Arguments) -> Program | None:
         for entry in self._traces.entries(key, arguments):
-            if entry.changed(self._root) is None:
+            if entry.changed(self._root) is None and entry.program.suits(arguments):
                 self._info.hits += 1
                 if not (self._receiver or entry.passed_on):
                     self._traces.offer_fast_path(entry, arguments)
@@ -185,6 +193,8 @@ class Function(Generic[_P, _R]):
         """A call's cache key, its arguments, and the names of the captures that have joined those."""
         captured = passed_on(self._root) if self._may_pass_on and not lessons else None
         all_kwargs = {**kwargs, KEYWORD: captured} if captured else kwargs
+        if lessons and _OBJECTS in lessons:
+            args, all_kwargs = with_whole_objects((args, all_kwargs))
         arguments = Arguments(self._receiver + args, all_kwargs, self._static)
         key = (
             settings_key(),
@@ -215,7 +225,15 @@ class Function(Generic[_P, _R]):
         with cache.lock, outside_traces():
             lessons = Lessons(cache.lessons.get(None, ()))
             reasons = [NeedsCaptures("the arrays that it passes on are needed")] if passed else []
-            result = retrying(attempt, lessons, lambda error: reasons, f"`{self._name}`")
+            try:
+                result = retrying(attempt, lessons, lambda error: reasons, f"`{self._name}`")
+            except Exception as error:
+                if not (arguments.has_objects and lessons.learn([_OBJECTS], f"`{self._name}`")):
+                    raise
+                try:
+                    result = attempt()
+                except Exception:
+                    raise error from error.__cause__
             cache.lessons[None] = lessons
         return result
 

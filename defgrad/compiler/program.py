@@ -36,11 +36,12 @@ from defgrad.reporting import log
 from defgrad.tracer import aliasing, replay, staging, tree
 from defgrad.tracer.array import Array
 from defgrad.tracer.assumptions import Assumptions
-from defgrad.tracer.concreteness import IntegerArguments
+from defgrad.tracer.concreteness import IndexArguments, IntegerArguments
 from defgrad.tracer.lifting import FloatConstants
 from defgrad.tracer.retracing import (
     Lessons,
     NeedsBounds,
+    NeedsIndices,
     NeedsInteger,
     NeedsTicket,
     Reason,
@@ -58,6 +59,10 @@ class CacheInfo:
     traces: int = 0
     compiles: int = 0
     hits: int = 0
+
+
+class KnownIndices(dict[int, Any]):
+    """By position among the leaves, the arrays that a trace took as concrete, with their values."""
 
 
 class Recording(NamedTuple):
@@ -125,7 +130,13 @@ def record(
         for position, i in enumerate(arguments.dynamic()):
             ((shape, dtype), weak), leaf = arguments.kinds[i], arguments.leaves[i]
             leaves[i] = param = staging.parameter(Type(shape, as_dtype(dtype)), weak)
-            if _is_python_integer(leaf):
+            if param.shape and not is_inexact(param.dtype) and not arguments.foreign:
+                indices = NeedsIndices(f"`{names[i]}` decides a pattern", names[i], source=None)
+                if indices in lessons:
+                    scope.trace[KnownIndices][i], leaves[i] = np.array(leaf), np.array(leaf)
+                else:
+                    scope.trace[IndexArguments][param._value] = indices
+            elif _is_python_integer(leaf):
                 reason = NeedsInteger(f"the value of `{names[i]}` is needed", position, source=None)
                 if reason in lessons:
                     leaves[i] = leaf.item() if isinstance(leaf, Array) else leaf
@@ -166,6 +177,7 @@ class Program:
         self.graph, self.results = recording.graph, recording.results
         #: The positions among the buffers of the ints and bools whose values were needed.
         self.concrete = recording.trace.lessons.integers()
+        self._indices = recording.trace[KnownIndices]
         self.writes = recording.writes
         self.guesses, self.printed = recording.guesses, recording.trace[replay.Ticket].printed
         self._rolled, self._rooms = recording.trace[Unrolling].rolled, recording.trace[Rooms]
@@ -192,6 +204,10 @@ class Program:
         ]
         self._is_anywhere = has_one_device()
         self._executables: dict[object, Executable] = {}
+
+    def suits(self, arguments: Arguments) -> bool:
+        """Whether `arguments` have the indices that were compiled in."""
+        return all(np.array_equal(x, np.asarray(arguments.leaves[i])) for i, x in self._indices.items())
 
     def remedies(self, error: Exception) -> list[Reason]:
         """What to learn from a run that has met a limit, if it can be repeated."""
@@ -236,7 +252,7 @@ class Program:
 
     def plain_executable(self) -> Executable | None:
         """The executable for uncommitted buffers, if a call takes no more than running it."""
-        needs = (self._donated, self._debugs, self._moves, self.concrete, self.writes)
+        needs = (self._donated, self._debugs, self._moves, self.concrete, self.writes, self._indices)
         if any(needs) or self._has_ticket:
             return None
         return self._executables.get(

@@ -22,7 +22,7 @@ from defgrad.flow.headroom import roomy
 from defgrad.flow.mutation import snapshots, uses
 from defgrad.flow.mutation.growing import GrowingList
 from defgrad.flow.mutation.subscripts import mentions_traced
-from defgrad.flow.overloads import failures, registry, type_queries
+from defgrad.flow.overloads import failures, refusals, registry, type_queries
 from defgrad.flow.overloads.builtin_functions import python_numbers
 from defgrad.ops.core import basic, doubts
 from defgrad.ops.core.padded import Padded
@@ -201,7 +201,8 @@ def _foreign(function: Any, definition: Any) -> Any:
         return function
     if function in (setattr, delattr):
         return lambda owner, *args: function(snapshots.changing(owner), *args)
-    return _unconverted(function, package not in _TRUSTED)
+    call = _unconverted(function, package not in _TRUSTED)
+    return functools.partial(refusals.naming, function, call) if package == "scipy" else call
 
 
 def callee(function: Any) -> Any:
@@ -300,7 +301,7 @@ def _adapted(function: Any) -> Any:
         plain = type(function).__call__ is type.__call__ and function.__new__ is object.__new__  # type: ignore[comparison-overlap]
         if plain and conversion.is_users(function.__init__):  # type: ignore[misc]
             return functools.partial(_construct, function)
-        return function
+        return _foreign(function, function) if function.__module__[:6] == "scipy." else function
     if isinstance(function, _FUNCTIONS):
         return _foreign(function, function)
     return conversion.users_method(function, "__call__") or _foreign(function, type(function))

@@ -53,6 +53,7 @@ from defgrad.flow.mutation.uses import (
 )
 from defgrad.flow.overloads import type_queries
 from defgrad.flow.overloads.operands import Updating, binary
+from defgrad.flow.overloads.registry import load_pending, special_method
 from defgrad.flow.overloads.type_queries import is_instance
 from defgrad.ops.core.effects import check_text
 from defgrad.source import user_source
@@ -63,8 +64,9 @@ from defgrad.tracer.scope import state
 __all__ = [
     "ANYTHING", "Transparent", "Updating", "anything_may_change", "binary", "born", "branches_on",
     "callee", "catchable", "clause", "finally_", "for_", "inspected", "is_handling", "is_instance",
-    "iterable", "list_born", "listed", "marked", "matching", "prepared", "rebinding", "subscripted",
-    "take", "then", "to_read", "to_set", "try_", "unbranched", "used", "while_", "with_",
+    "iterable", "list_born", "listed", "load_pending", "marked", "matching", "prepared", "rebinding",
+    "special_method", "subscripted", "take", "then", "to_read", "to_set", "try_", "unbranched",
+    "used", "while_", "with_",
 ]  # fmt: skip
 
 _Thunk = Callable[[], Any]

@@ -22,7 +22,7 @@ _MOST_NODES, _MOST_ELEMENTS, _LEAST_WORK = 48, 1 << 16, 1 << 20
 
 def _suits_the_host(node: Expr) -> bool:
     if node.op is prim.check:
-        return True
+        return not node.attrs["failure"].is_warning
     is_known = node.op in (prim.param, prim.const) or node.op in numpy_eval.RULES
     if not is_known or node.op in (prim.pad, prim.div):
         return False

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import itertools
+import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -30,7 +31,8 @@ _host_errors: dict[int, BaseException] = {}
 class Status(NamedTuple):
     #: Zero while all is well, positive for a failed check, negative for an error on the host.
     code: jax.Array
-    #: The bits of the failed check's details, each as a uint64.
+    #: The bits of the failed check's details, each as a uint64. If the program can warn, one more
+    #: word has a bit for each warning.
     details: tuple[jax.Array, ...]
 
     @property
@@ -92,7 +94,10 @@ class Failures:
         )
         self.kinds: list[tuple[prim.Failure, tuple[DType, ...]]] = list(kinds)
         self.codes = {kind: code for code, kind in enumerate(self.kinds, 1)}
-        self.n_details = max((len(dtypes) for _, dtypes in self.kinds), default=0)
+        warned = [code for (failure, _), code in self.codes.items() if failure.is_warning]
+        #: The bit for each code that is a warning. Beyond 64, they share the last.
+        self.bits = {code: np.uint64(1 << min(i, 63)) for i, code in enumerate(warned)}
+        self.n_details = max((len(dtypes) for _, dtypes in self.kinds), default=0) + bool(warned)
 
     def clear(self) -> Status:
         detail = lax.full((), 0, np.uint64)
@@ -103,9 +108,19 @@ class Failures:
         detail = wire_type(Type((), np.dtype(np.uint64)))
         return [Type((), np.dtype(np.int32)), *[detail] * self.n_details]
 
+    def _warn(self, flags: Any) -> None:
+        for code, bit in self.bits.items():
+            if flags & bit:
+                failure = self.kinds[code - 1][0]
+                category: Any = failure.error
+                place = (failure.source or ("<unknown>", 0))[:2]
+                warnings.warn_explicit(failure.message, category, *place)
+
     def error_for(self, status: Status) -> BaseException | None:
-        """Wait for the program to end, and give its first failure."""
+        """Wait for the program to end, issue its warnings, and give its first failure."""
         code = int(np.asarray(status.code.block_until_ready()))
+        if self.bits:
+            self._warn(np.asarray(status.details[-1]))
         if code <= 0:
             return _host_errors.pop(code) if code else None
         if code == INTERRUPTED:

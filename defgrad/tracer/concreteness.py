@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import sys
+import types
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from defgrad.errors import TraceError
 from defgrad.ir import Expr, prim
 from defgrad.ir.dataflow import bits, sources
 from defgrad.source import user_source
-from defgrad.tracer.retracing import NeedsInteger, Retrace
+from defgrad.tracer.retracing import NeedsIndices, NeedsInteger, Retrace
 from defgrad.tracer.scope import Scope, state, traced_state
 
 if TYPE_CHECKING:
@@ -32,14 +34,44 @@ _ADVICE = {
         "the argument that it comes from in `static=`."
     ),
     "numpy": (
-        "NumPy would lose its gradient. Use the `dg` function of the same name, `dg.stack` for a "
-        "list of traced values, or `dg.callback` for code that defgrad cannot trace."
+        "It is being converted to a NumPy array, which would lose its gradient. For a list of traced "
+        "values, use `dg.stack`. For a library's function, give it a stand-in with `dg.overload`, or "
+        "run it on the host with `dg.callback`."
     ),
+}
+_REFUSAL = "__defgrad_refusal__"
+#: What to call in the place of a function of SciPy's that has no overload.
+_EQUIVALENTS = {
+    "integrate.ode": "integrate.solve_ivp",
+    "integrate.nquad": "integrate.quad",
+    "interpolate.Akima1DInterpolator": "interpolate.PchipInterpolator",
+    "interpolate.InterpolatedUnivariateSpline": "interpolate.make_interp_spline",
+    "interpolate.RectBivariateSpline": "interpolate.RegularGridInterpolator",
+    "interpolate.splrep": "interpolate.make_interp_spline",
+    "linalg.eig_banded": "linalg.eigh",
+    "linalg.pinvh": "linalg.pinv",
+    "optimize.broyden1": "optimize.root",
+    "optimize.fmin": "optimize.minimize",
+    "optimize.fmin_bfgs": "optimize.minimize",
+    "optimize.fmin_l_bfgs_b": "optimize.minimize",
+    "optimize.fminbound": "optimize.minimize_scalar",
+    "optimize.leastsq": "optimize.least_squares",
+    "optimize.lsq_linear": "optimize.least_squares",
+    "optimize.newton_krylov": "optimize.root",
+    "optimize.nnls": "optimize.least_squares",
+    "sparse.linalg.lgmres": "sparse.linalg.gmres",
+    "sparse.linalg.minres": "sparse.linalg.gmres",
+    "sparse.linalg.spilu": "sparse.linalg.splu",
+    "sparse.linalg.spsolve_triangular": "sparse.linalg.spsolve",
 }
 
 
 class IntegerArguments(dict[Expr, NeedsInteger]):
     """The parameters that stand for Python ints and bools, each with the reason to give that up."""
+
+
+class IndexArguments(dict[Expr, NeedsIndices]):
+    """The parameters that are arrays of integers or bools, likewise."""
 
 
 def leaked(x: Array) -> TraceError:
@@ -98,7 +130,41 @@ def specialise_on(x: Array) -> None:
 def refuse(x: Array, use: str) -> NoReturn:
     require_visible(x)
     specialise_on(x)
-    raise TraceError(
+    error = TraceError(
         f"The value of a traced {x._type} is not known until the program runs. "
         + _ADVICE.get(use, f"`{use}` needs it now. {_NUMBER}")
+    )
+    vars(error)[_REFUSAL] = True
+    raise error
+
+
+def is_refusal(error: BaseException) -> bool:
+    """Whether `error` says that a traced array was asked for its value."""
+    return _REFUSAL in vars(error)
+
+
+def public_name(function: Any) -> str:
+    """What users call a function, a ufunc or a method of SciPy or NumPy, such as `scipy.special.j0`."""
+    owner = function.__self__ if isinstance(function, types.MethodType) else None
+    name = getattr(function, "__name__", type(function).__name__)
+    modules = [x for x in sys.modules if x.partition(".")[0] in ("numpy", "scipy") and "._" not in x]
+    targets = [function] if owner is None else [owner, getattr(owner, "dist", None), type(owner)]
+    for target in targets:
+        for module in sorted(modules, key=lambda x: (x.count("."), x)):
+            items = getattr(sys.modules[module], "__dict__", {}).items()
+            if found := [key for key, x in items if x is target is not None and key[0] != "_"]:
+                whole = f"{module}.{name if name in found else found[0]}"
+                return whole if owner is None or name == "__call__" else f"{whole}.{name}"
+    return name
+
+
+def no_overload(function: Any) -> str:
+    """The message for a library's `function` that cannot take traced values."""
+    name = public_name(function)
+    equivalent = _EQUIVALENTS.get(name.removeprefix("scipy."))
+    first = f"Use `scipy.{equivalent}`, which can. Or write" if equivalent else "Write"
+    return (
+        f"`{name}` cannot take traced values, because defgrad has no overload for it. {first} a "
+        "stand-in and register it with `dg.overload`. To run the original on the host, call it through "
+        "`dg.callback`, and give it a derivative with `dg.custom_grad`."
     )

@@ -46,6 +46,19 @@ class NeedsInteger(Reason):
 
 
 @dataclasses.dataclass(frozen=True)
+class NeedsIndices(Reason):
+    """An argument's array of integers or bools must be concrete."""
+
+    #: What the user calls it, such as `mesh.cells`.
+    label: str
+
+
+@dataclasses.dataclass(frozen=True)
+class NeedsObjects(Reason):
+    """The objects of libraries among the arguments, such as sparse matrices, must stay whole."""
+
+
+@dataclasses.dataclass(frozen=True)
 class NeedsOwnArray(Reason):
     """An expression of converted code must give one of our arrays in the place of NumPy's."""
 

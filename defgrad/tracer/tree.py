@@ -12,8 +12,36 @@ import numpy as np
 
 from defgrad.errors import ShapeError
 from defgrad.tracer.array import Array
+from defgrad.upcalls import runtime
 
 PLAIN_LEAVES = frozenset({Array, np.ndarray, float, int, bool, complex, str})
+
+
+class Adapter:
+    """How to take a library's objects apart. A subclass is the `kind` of their structures."""
+
+    @staticmethod
+    def opened(node: Any) -> tuple[Any, dict[str, Any]] | None:
+        """What is fixed in `node`, which must be hashable, and its children. `None` makes it a leaf."""
+        raise NotImplementedError
+
+    @staticmethod
+    def closed(fixed: Any, children: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+
+#: For a class, its adapter. Importing the overloads of a library adds to this.
+ADAPTERS: dict[type, type[Adapter]] = {}
+
+
+def is_adapter(kind: Any) -> bool:
+    return isinstance(kind, type) and issubclass(kind, Adapter)
+
+
+def adapter_of(node: Any) -> type[Adapter] | None:
+    if str(type(node).__module__).startswith(("scipy.", "pandas")):
+        runtime.load_pending()
+    return ADAPTERS.get(type(node))
 
 
 class Structure(NamedTuple):
@@ -71,6 +99,9 @@ def _open(node: Any) -> tuple[Any, Any, Sequence[Any]] | None:
         return None if (items := node._items()) is None else (list, None, items)
     if isinstance(node, tuple) and hasattr(node, "_fields"):
         return kind, None, node
+    if adapter := adapter_of(node):
+        parts = adapter.opened(node)
+        return parts and (adapter, (tuple(parts[1]), parts[0]), list(parts[1].values()))
     if not jax.tree_util.all_leaves([node]):
         visits = iter([False])
         pairs, treedef = jax.tree_util.tree_flatten_with_path(node, lambda _: next(visits, True))
@@ -95,6 +126,8 @@ def _close(kind: Any, extra: Any, children: list[Any]) -> Any:
         return None
     if kind is jax:
         return extra[0].unflatten(children)
+    if is_adapter(kind):
+        return kind.closed(extra[1], dict(zip(extra[0], children, strict=True)))
     if extra is None:
         return kind._make(children)
     # `__init__` already ran for the original, and may not take traced values.
@@ -154,6 +187,13 @@ def holds(structure: Structure, kind: type) -> bool:
     return is_one or any(holds(child, kind) for child in structure.children)
 
 
+def pruned(structure: Structure, test: Callable[[Any], bool]) -> Structure:
+    """`structure`, with a leaf for each container whose kind passes `test`."""
+    if test(structure.kind):
+        return LEAF
+    return structure._replace(children=tuple(pruned(x, test) for x in structure.children))
+
+
 def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
     """The container that has this structure and these leaves."""
     leaves = list(leaves)
@@ -210,6 +250,8 @@ def paths(structure: Structure, prefix: str = "") -> list[str]:
         steps = [f"[{key!r}]" for key in extra[0]]
     elif kind is jax:
         steps = extra[1]
+    elif is_adapter(kind):
+        steps = [f".{name}" for name in extra[0]]
     elif names := extra or getattr(kind, "_fields", None):
         steps = [f".{name}" for name in names]
     else:

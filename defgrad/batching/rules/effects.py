@@ -30,7 +30,7 @@ def _hook(batcher: Batcher, *operands: Lanes, **attrs: Any) -> list[Array]:
 def _callback(
     batcher: Batcher, *operands: Lanes, lanes: tuple[int, ...], **attrs: Any
 ) -> list[Array]:
-    arrays = [batcher.spread(x) for x in operands]
+    arrays = [x if batched else basic.reshape(x, (1, *x.shape)) for x, batched in operands]
     return bind_all(prim.callback, arrays, {**attrs, "lanes": (batcher.size, *lanes)})
 
 

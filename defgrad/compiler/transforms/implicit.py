@@ -37,7 +37,8 @@ from defgrad.tracer.lifting import as_traced
 from defgrad.tracer.scope import state
 
 _T = TypeVar("_T")
-_Solver: TypeAlias = Callable[[Matvec, Array], Array]
+#: `solver(matvec, b, adjoint)`. The last says that `matvec` is the adjoint of the Jacobian.
+Solver: TypeAlias = Callable[[Matvec, Array, bool], Array]
 
 #: The most unknowns whose Jacobian is built and factorised.
 MOST_DENSE = 1000
@@ -97,11 +98,15 @@ def _is_diagonal(residual: Graph) -> bool:
     return all(x.op.elementwise or x.op is prim.reshape for x in residual.nodes if varying[x])
 
 
-def _by_division(matvec: Matvec, b: Array) -> Array:
+def _by_columns(matvec: Matvec, b: Array, adjoint: bool) -> Array:
+    return by_columns(matvec, b)
+
+
+def _by_division(matvec: Matvec, b: Array, adjoint: bool) -> Array:
     return b / matvec(basic.full(b._type, 1))
 
 
-def _by_gmres(matvec: Matvec, b: Array) -> Array:
+def by_gmres(matvec: Matvec, b: Array, adjoint: bool = False) -> Array:
     eps = float(np.finfo(b.dtype).eps)
     x, left = gmres(matvec, b, eps**0.8)
     message = (
@@ -113,17 +118,21 @@ def _by_gmres(matvec: Matvec, b: Array) -> Array:
     return x
 
 
-def _solved(matvec: Matvec, b: Array, solver: _Solver) -> Array:
-    return _root(solver(matvec, b), lambda x: matvec(x) - b, solver)
+def _solved(matvec: Matvec, b: Array, solver: Solver, adjoint: bool) -> Array:
+    def oriented(matvec: Matvec, b: Array, again: bool) -> Array:
+        return solver(matvec, b, adjoint != again)
+
+    return root(solver(matvec, b, adjoint), lambda x: matvec(x) - b, oriented)
 
 
-def _root(solution: Array, residual: Callable[[Array], Array], solver: _Solver | None) -> Array:
+def root(solution: Array, residual: Callable[[Array], Array], solver: Solver | None = None) -> Array:
+    """`implicit` for one array. Without a `solver` it is a real vector."""
     if state.scope is None or state.scope.order <= 0:
         return basic.stop_grad(solution)
     graph, captures, _ = trace_subgraph(lambda x: residual(x[0]), [solution], "the residual")
     graph, x = without_effects(graph), bind(prim.fresh, basic.stop_grad(as_traced(solution)))
     if solver is None:
-        general = by_columns if len(x) <= MOST_DENSE else _by_gmres
+        general = _by_columns if len(x) <= MOST_DENSE else by_gmres
         solver = _by_division if _is_diagonal(graph) else general
     are_inputs = [is_traced(y) and is_inexact(y.dtype) for y in captures]
     args, fixed = [*captures, x], [None] * len(captures)
@@ -141,10 +150,10 @@ def _root(solution: Array, residual: Callable[[Array], Array], solver: _Solver |
     def forward(*tangents: Array) -> Array:
         remaining = iter(tangents)
         change = pushed([*(next(remaining) if flag else None for flag in are_inputs), None])
-        return _solved(lambda t: pushed([*fixed, t]), -change, solver)
+        return _solved(lambda t: pushed([*fixed, t]), -change, solver, False)
 
     def backward(g: Array) -> list[Array]:
-        adjoint = _solved(lambda y: pulled(y, [False] * len(fixed) + [True])[0], -g, solver)
+        adjoint = _solved(lambda y: pulled(y, [False] * len(fixed) + [True])[0], -g, solver, True)
         return pulled(adjoint, [*are_inputs, False])
 
     return custom_grad(x, list(itertools.compress(captures, are_inputs)), backward, jvp=forward)
@@ -185,12 +194,12 @@ def implicit(
     def equations(x: Array) -> Array:
         return packing.packed(converted(residual)(packing.unpacked(x)), "residual")
 
-    def by_user(matvec: Matvec, b: Array) -> Array:
+    def by_user(matvec: Matvec, b: Array, adjoint: bool) -> Array:
         def product(x: Any) -> Any:
             return packing.unpacked(matvec(packing.packed(x, "argument of `matvec`")))
 
         assert solve is not None
         return packing.packed(converted(solve)(product, packing.unpacked(b)), "result of `solve`")
 
-    vector = _root(packing.packed(solution, "solution"), equations, solve and by_user)
+    vector = root(packing.packed(solution, "solution"), equations, solve and by_user)
     return packing.unpacked(vector)  # type: ignore[no-any-return]

@@ -25,6 +25,7 @@ from defgrad.tracer.host_arrays import derived
 from defgrad.tracer.intake import WEAK_DTYPES, is_array
 from defgrad.tracer.reachability import is_user_class
 from defgrad.tracer.scope import state, traced_state
+from defgrad.upcalls import runtime
 
 #: A store at a traced index costs a node for each item. A loop over more is better unrolled.
 _LONGEST_STORED_IN = 32
@@ -130,6 +131,12 @@ def _as_ours(buffer: NDArray[Any]) -> Array:
     return array
 
 
+def _special_method(target: Any, name: str) -> Any:
+    if type(target) in (np.ndarray, list, tuple, dict):
+        return None
+    return users_method(target, name) or runtime.special_method(target, name)
+
+
 class _Subscripted:
     def __init__(self, target: Any) -> None:
         self.target = target
@@ -145,7 +152,7 @@ class _Subscripted:
             return _item_of_sequence(target, index)
         if isinstance(target, list | tuple | dict):
             snapshots.taking(target, index)
-        method = users_method(target, "__getitem__")
+        method = _special_method(target, "__getitem__")
         return derived(target[index] if method is None else method(index), target)
 
     def __setitem__(self, index: Any, value: Any) -> None:
@@ -155,7 +162,7 @@ class _Subscripted:
             host_arrays.before_write(buffer, mentions_traced(index) or mentions_traced(value))
         elif not isinstance(target, Array):
             snapshots.changing(target, uses.inspected(index))
-        if method := users_method(target, "__setitem__"):
+        if method := _special_method(target, "__setitem__"):
             method(index, value)
         elif type(target) is list and is_traced(index):
             _store_in_list(target, index, value)

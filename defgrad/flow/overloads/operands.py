@@ -13,13 +13,13 @@ from defgrad.flow.control.raising import is_handling
 from defgrad.flow.convert.conversion import users_method
 from defgrad.flow.mutation import snapshots, uses
 from defgrad.flow.mutation.subscripts import mentions_traced, subscripted, to_set
-from defgrad.flow.overloads import failures
+from defgrad.flow.overloads import failures, registry
 from defgrad.flow.overloads.text import percent_formatted
 from defgrad.ops.core import basic
 from defgrad.ops.interop.outputs import IN_PLACE_OPERATORS
 from defgrad.ops.interop.syntax import is_number
 from defgrad.tracer import host_arrays
-from defgrad.tracer.array import Array
+from defgrad.tracer.array import Array, is_traced
 from defgrad.tracer.scope import state
 
 _PLAIN = frozenset({int, float, Array, np.ndarray, np.float64, np.int64, bool, complex})
@@ -47,10 +47,22 @@ def _by_users_methods(name: str, left: Any, right: Any) -> Any:
     return result
 
 
+def _by_overloads(name: str, left: Any, right: Any) -> Any:
+    """The result of the stand-in for either operand's method, or `NotImplemented`."""
+    if name in IN_PLACE_OPERATORS:
+        if method := registry.special_method(left, name):
+            return method(right)
+        if hasattr(type(left), name):
+            return NotImplemented
+        name = f"__{name[3:]}"
+    if method := registry.special_method(left, name):
+        return method(right)
+    reflected = registry.special_method(right, f"__r{name[2:]}") if is_traced(left) else None
+    return reflected(left) if reflected else NotImplemented
+
+
 def _beside(x: Any, other: Any) -> Any:
-    """NumPy does not look for our arrays inside a list, and a masked array does not give way."""
-    if isinstance(x, np.ma.MaskedArray) and mentions_traced(other):
-        return basic.operand(x)
+    """NumPy does not look for our arrays inside a list."""
     listed = isinstance(other, np.ndarray) and type(x) in (list, tuple)
     return basic.operand(x) if listed and mentions_traced(x) else x
 
@@ -71,6 +83,8 @@ def binary(left: Any, name: str, right: Any) -> Any:
             return result
         uses.used(right)
         uses.used(left)
+        if (result := _by_overloads(name, left, right)) is not NotImplemented:
+            return result
         left, right = _beside(left, right), _beside(right, left)
     if type(left) is Array or type(right) is Array:
         can_fail = name in _FAILING and is_number(left) and is_number(right)

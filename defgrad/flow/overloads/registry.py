@@ -21,7 +21,19 @@ _F = TypeVar("_F", bound=_Function)
 #: The packages that we build on or have overloads for. Their code is never converted as a whole.
 LIBRARIES = frozenset({"jax", "jaxlib", "numpy", "scipy"})
 #: For a module of a library, our module of overloads for it, which is loaded once that one has been.
-_on_import = {"scipy.stats": "defgrad.scipy.stats"}
+_on_import = {
+    f"scipy.{name}": f"defgrad.scipy.{name.replace('.', '_')}"
+    for name in (
+        *("fft", "integrate", "interpolate", "linalg", "ndimage", "optimize", "signal"),
+        *("sparse", "sparse.linalg", "spatial", "special", "stats"),
+    )
+} | {
+    "numpy": "defgrad.scipy.numpy",
+    "numpy.polynomial": "defgrad.scipy.polynomial",
+    "pandas": "defgrad.scipy.pandas",
+}
+#: How many modules had been imported when that was last looked at.
+_modules_seen = 0
 #: Each function's key, with the function itself to keep the key's ids in use, and its stand-in.
 _table: dict[object, tuple[object, _Function]] = {}
 #: The functions that users have registered. A trace is guarded by this, and by all that they read.
@@ -36,7 +48,12 @@ def _key(function: Any) -> object:
     return id(function)
 
 
-def _load_pending() -> None:
+def load_pending() -> None:
+    """Import our overloads for the libraries that the user has imported since the last time."""
+    global _modules_seen
+    if _modules_seen == len(sys.modules):
+        return
+    _modules_seen = len(sys.modules)
     for library in [name for name in _on_import if name in sys.modules]:
         if (ours := _on_import.pop(library, None)) is not None:
             importlib.import_module(ours)
@@ -69,13 +86,23 @@ def _unbound(function: Any) -> tuple[Any, Any]:
         found = (vars(cls).get(function.__name__) for cls in type(function.__self__).__mro__)
         native = (x for x in found if x is not None and not isinstance(x, types.FunctionType))
         return next(native, None), function.__self__
-    return vars(type(function)).get("__call__"), function
+    return _defined(type(function), "__call__"), function
+
+
+def _defined(cls: type, name: str) -> Any:
+    return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)
+
+
+def special_method(instance: Any, name: str) -> _Function | None:
+    """The stand-in for an operator of `instance`, such as `__matmul__`, if there is one."""
+    load_pending()
+    found = _table.get(id(_defined(type(instance), name)))
+    return types.MethodType(found[1], instance) if found else None
 
 
 def find(function: Any) -> _Function | None:
     """The stand-in for `function`, or for the method that it is bound to, if there is one."""
-    if _on_import:
-        _load_pending()
+    load_pending()
     if found := _table.get(_key(function)):
         return found[1]
     method, instance = _unbound(function)
@@ -118,7 +145,7 @@ def overload(library_function: _Function) -> Callable[[_F], _F]:
     def decorate(stand_in: _F) -> _F:
         if not callable(stand_in):
             raise ArgumentError(f"`overload` decorates a function, not {stand_in!r:.60}.")
-        _load_pending()
+        load_pending()
         register(
             library_function, when_traced(library_function, converting(stand_in), reaches_traced)
         )

@@ -28,6 +28,11 @@ class Failure:
     def __repr__(self) -> str:
         return repr(self.message)
 
+    @property
+    def is_warning(self) -> bool:
+        """Whether the program goes on, and warns when it has ended. Such a check has no details."""
+        return isinstance(self.error, type) and issubclass(self.error, Warning)
+
 
 @primitive(multiple=True, effect=True)
 def check(pred: Type, *details: Type, failure: Failure) -> Sequence[Type]:
@@ -55,5 +60,5 @@ def hook(lanes: Type, *values: Type, fn: Opaque) -> Sequence[Type]:
 def callback(
     *operands: Type, fn: Opaque, results: tuple[Type, ...], lanes: tuple[int, ...]
 ) -> Sequence[Type]:
-    """Call the pure `fn` once for each index of the leading axes `lanes`."""
+    """Call the pure `fn` once for each index of the leading axes `lanes`, to which all broadcast."""
     return [result.with_shape(lanes + result.shape) for result in results]

@@ -36,3 +36,6 @@ polygamma_step = pointwise("polygamma_step", "f")
 i0 = pointwise("i0", "f")
 i0e = pointwise("i0e", "f")
 i1e = pointwise("i1e", "f")
+
+#: SciPy's function of the attribute `name`, on the host. `option` is its branch, order or result.
+hosted = pointwise("hosted", "fc", composite=True)

@@ -59,6 +59,10 @@ def kernel_for(graph: Graph, failures: Failures) -> Kernel:
         code.start(code.label())
 
     def fail(number: int, details: Sequence[Scalar]) -> None:
+        if number in failures.bits:
+            flags = results[count - 1]
+            flags.put((), flags.at(()) | constant(code, failures.bits[number], _DETAIL))
+            return
         values = [constant(code, number, INT32), *map(_packed, details)]
         for place, value in zip(results, values, strict=False):
             place.put((), value)

@@ -38,6 +38,11 @@ def _check(context: Context, pred: Value, *details: Value, failure: prim.Failure
         pred = lax.reduce_and(pred, (0,))
     status = context.current_status()
     fails = lax.bitwise_and(status.ok, lax.bitwise_not(pred))
+    if failure.is_warning:
+        *others, flags = status.details
+        flags = lax.select(fails, flags | context.failures.bits[code], flags)
+        context.status = status._replace(details=(*others, flags))
+        return ()
     packed = [
         lax.select(fails, pack_detail(new), old)
         for new, old in zip(details, status.details, strict=False)
@@ -100,6 +105,8 @@ def _callback(
     lanes: tuple[int, ...],
 ) -> Any:
     def work(inputs: list[NDArray[Any]], outputs: list[NDArray[Any]]) -> None:
+        if lanes:
+            inputs = [np.broadcast_to(x, lanes + x.shape[len(lanes) :]) for x in inputs]
         for lane in np.ndindex(lanes):
             computed = fn.value(*(value[(*lane, ...)] for value in inputs))
             for output, value in zip(outputs, computed, strict=True):

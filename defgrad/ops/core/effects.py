@@ -82,6 +82,11 @@ def escaped(text: str) -> str:
     return text.replace("{", "{{").replace("}", "}}")
 
 
+def warn_unless(pred: Array, category: type[Warning], message: str) -> None:
+    """Warn at the end of each call in which some of `pred` has been false."""
+    _stage_check(pred, category, message, ())
+
+
 def check_text(
     pred: Array, error: type[Exception] | Opaque, text: str, source: Source | None = None
 ) -> None:

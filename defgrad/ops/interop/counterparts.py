@@ -15,7 +15,7 @@ from defgrad.ops.interop import outputs
 from defgrad.ops.numpy import fft
 from defgrad.tracer import aliasing, host_arrays, tree
 from defgrad.tracer.array import Array, is_traced
-from defgrad.tracer.concreteness import specialise_on
+from defgrad.tracer.concreteness import no_overload, specialise_on
 from defgrad.tracer.intake import from_foreign, is_array
 
 _SCIPY_UFUNC_NAMES = {"psi": "digamma"}
@@ -36,13 +36,20 @@ def counterpart(function: Any) -> Callable[..., Any] | None:
     return None
 
 
-def in_numpy(function: Any, args: Sequence[Any], kwargs: dict[str, Any], lack: str) -> Any:
+def prefers_scipy(ufunc: Any, inputs: Sequence[Any]) -> bool:
+    """Whether `ufunc` should run itself: nothing is traced, and it takes more than ours does."""
+    return ufunc.__name__ in special.NARROWER and not any(map(is_traced, tree.leaves(list(inputs))))
+
+
+def in_numpy(function: Any, args: Sequence[Any], kwargs: dict[str, Any], lack: str | None) -> Any:
     """Call NumPy's `function` on concrete arrays. For a traced one, raise, with `lack` as the cause."""
     leaves, structure = tree.flatten((args, kwargs))
     for traced in filter(is_traced, leaves):
         if isinstance(traced, Padded):
             traced.refuse(function.__name__)
         specialise_on(traced)
+        if lack is None:
+            raise TraceError(no_overload(function))
         raise TraceError(
             f"{lack}, so it cannot take a traced {traced._type}. Write it with other functions, or "
             "call it through `dg.callback` (and `dg.custom_grad`, for its derivative)."

@@ -54,6 +54,10 @@ def _describe(structure: trees.Structure, records: Iterator[Any]) -> Any:
     kind, extra, children = structure
     if kind is None or kind is type(None):
         return {"value": None} if kind else next(records)
+    if trees.is_adapter(kind):
+        raise DTypeError(
+            f"A {kind.__name__} cannot be saved. Save its arrays, or use its library's own format."
+        )
     items = [_describe(child, records) for child in children]
     if kind is list or kind is tuple:
         return {kind.__name__: items}

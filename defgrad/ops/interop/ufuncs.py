@@ -16,7 +16,7 @@ from defgrad.ops.core.padded import Padded
 from defgrad.ops.indexing import subscript
 from defgrad.ops.indexing.in_place import rewrite
 from defgrad.ops.interop import accumulators, outputs, overrides
-from defgrad.ops.interop.counterparts import counterpart, in_numpy
+from defgrad.ops.interop.counterparts import counterpart, in_numpy, prefers_scipy
 from defgrad.tracer.array import Array
 from defgrad.tracer.intake import WEAK_DTYPES, is_array
 from defgrad.tracer.promotion import rank
@@ -93,8 +93,9 @@ def _results(
 
 def _call(ufunc: Any, inputs: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     name, ours = f"np.{ufunc.__name__}", counterpart(ufunc)
-    if ours is None:
-        return in_numpy(ufunc, inputs, kwargs, f"defgrad has no `{name}`")
+    if ours is None or prefers_scipy(ufunc, inputs):
+        is_numpys = vars(np).get(ufunc.__name__) is ufunc
+        return in_numpy(ufunc, inputs, kwargs, f"defgrad has no `{name}`" if is_numpys else None)
     if not kwargs:
         return ours(*inputs)
     # Any keyword but the general ones, such as `axis`, must be one of ours.

@@ -82,9 +82,10 @@ def _is_elementwise(name: str) -> bool:
     return isinstance(theirs, np.ufunc) and theirs.signature is None
 
 
+_NOT_ELEMENTWISE = ("log_softmax", "logsumexp", "multigammaln", "softmax")
 _ELEMENTWISE = [
     *(x for name, x in vars(names).items() if _is_elementwise(name)),
-    *(getattr(special, x) for x in special.__all__ if "softmax" not in x and x != "logsumexp"),
+    *(getattr(special, x) for x in special.__all__ if x not in _NOT_ELEMENTWISE),
     *(
         names.astype,
         names.clip,
@@ -98,7 +99,7 @@ _ELEMENTWISE = [
     *(nn.elu, nn.gelu, nn.leaky_relu, nn.relu, nn.sigmoid, nn.silu, nn.softplus),
 ]
 #: These check their elements, as for a negative power of an integer.
-_CHECKING = (names.pow, special.polygamma)
+_CHECKING = (names.pow, special.polygamma, *(getattr(special, x) for x in special.orthogonal.__all__))
 
 
 def _without_padding(function: Any, x: Any) -> Any:

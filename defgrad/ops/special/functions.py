@@ -30,7 +30,7 @@ __all__ = [
 _LARGEST_CONSTANT_ORDER = 30
 
 
-def _floats(name: str, *xs: ArrayLike, kinds: str = "f") -> list[Array]:
+def floats(name: str, *xs: ArrayLike, kinds: str = "f") -> list[Array]:
     """The operands aligned. As in SciPy, small integers do not become half-precision floats."""
     *operands, _ = basic.aligned(*xs, 1.0)
     require_kind(name, operands[0].dtype, kinds)
@@ -39,7 +39,7 @@ def _floats(name: str, *xs: ArrayLike, kinds: str = "f") -> list[Array]:
 
 def _special(name: str, primitive: Primitive, doc: str, kinds: str = "f", **attrs: int) -> Unary:
     def function(x: ArrayLike, /) -> Array:
-        return bind(primitive, *_floats(name, x, kinds=kinds), **attrs)
+        return bind(primitive, *floats(name, x, kinds=kinds), **attrs)
 
     function.__name__ = function.__qualname__ = name
     function.__doc__ = doc
@@ -71,32 +71,32 @@ numpy_form(np.i0)(i0)
 @op
 def ndtr(x: ArrayLike, /) -> Array:
     """The standard normal distribution function."""
-    (x,) = _floats("ndtr", x)
+    (x,) = floats("ndtr", x)
     return 0.5 * erfc(x * -math.sqrt(0.5))
 
 
 @op
 def xlogy(x: ArrayLike, y: ArrayLike, /) -> Array:
     """`x * log(y)`. Where `x` is 0, it is 0 and so is its derivative by `y`."""
-    return bind(prim.xlogy, *_floats("xlogy", x, y))
+    return bind(prim.xlogy, *floats("xlogy", x, y))
 
 
 @op
 def xlog1py(x: ArrayLike, y: ArrayLike, /) -> Array:
     """`x * log1p(y)`. Where `x` is 0, it is 0 and so is its derivative by `y`."""
-    return bind(prim.xlog1py, *_floats("xlog1py", x, y))
+    return bind(prim.xlog1py, *floats("xlog1py", x, y))
 
 
 @op
 def betaln(a: ArrayLike, b: ArrayLike, /) -> Array:
     """`gammaln(a) + gammaln(b) - gammaln(a + b)`, accurate when one is far the larger."""
-    return bind(prim.betaln, *_floats("betaln", a, b))
+    return bind(prim.betaln, *floats("betaln", a, b))
 
 
 @op
 def polygamma(n: ArrayLike, x: ArrayLike) -> Array:
     """The `n`-th derivative of `digamma`."""
-    n, (x,) = basic.operand(n), _floats("polygamma", x)
+    n, (x,) = basic.operand(n), floats("polygamma", x)
     require_kind("polygamma", n.dtype, "iuf")
     whole = (n >= 0) & (n % 1 == 0) if is_inexact(n.dtype) else n >= 0
     require(whole, ArgumentError, "The order of `polygamma` must be 0, 1, 2, ..., not {}.", n)
