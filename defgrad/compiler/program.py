@@ -207,7 +207,9 @@ class Program:
 
     def suits(self, arguments: Arguments) -> bool:
         """Whether `arguments` have the indices that were compiled in."""
-        return all(np.array_equal(x, np.asarray(arguments.leaves[i])) for i, x in self._indices.items())
+        return all(
+            np.array_equal(x, np.asarray(arguments.leaves[i])) for i, x in self._indices.items()
+        )
 
     def remedies(self, error: Exception) -> list[Reason]:
         """What to learn from a run that has met a limit, if it can be repeated."""
@@ -252,7 +254,14 @@ class Program:
 
     def plain_executable(self) -> Executable | None:
         """The executable for uncommitted buffers, if a call takes no more than running it."""
-        needs = (self._donated, self._debugs, self._moves, self.concrete, self.writes, self._indices)
+        needs = (
+            self._donated,
+            self._debugs,
+            self._moves,
+            self.concrete,
+            self.writes,
+            self._indices,
+        )
         if any(needs) or self._has_ticket:
             return None
         return self._executables.get(

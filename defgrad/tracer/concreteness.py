@@ -147,7 +147,9 @@ def public_name(function: Any) -> str:
     """What users call a function, a ufunc or a method of SciPy or NumPy, such as `scipy.special.j0`."""
     owner = function.__self__ if isinstance(function, types.MethodType) else None
     name = getattr(function, "__name__", type(function).__name__)
-    modules = [x for x in sys.modules if x.partition(".")[0] in ("numpy", "scipy") and "._" not in x]
+    modules = [
+        x for x in sys.modules if x.partition(".")[0] in ("numpy", "scipy") and "._" not in x
+    ]
     targets = [function] if owner is None else [owner, getattr(owner, "dist", None), type(owner)]
     for target in targets:
         for module in sorted(modules, key=lambda x: (x.count("."), x)):

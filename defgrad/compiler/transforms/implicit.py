@@ -125,7 +125,9 @@ def _solved(matvec: Matvec, b: Array, solver: Solver, adjoint: bool) -> Array:
     return root(solver(matvec, b, adjoint), lambda x: matvec(x) - b, oriented)
 
 
-def root(solution: Array, residual: Callable[[Array], Array], solver: Solver | None = None) -> Array:
+def root(
+    solution: Array, residual: Callable[[Array], Array], solver: Solver | None = None
+) -> Array:
     """`implicit` for one array. Without a `solver` it is a real vector."""
     if state.scope is None or state.scope.order <= 0:
         return basic.stop_grad(solution)

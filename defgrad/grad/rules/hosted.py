@@ -15,7 +15,20 @@ import numpy as np
 
 from defgrad.grad.registry import partials
 from defgrad.ir import prim
-from defgrad.ops import clip, exp, exp2, floor, log, log1p, log2, maximum, minimum, sign, sqrt, where
+from defgrad.ops import (
+    clip,
+    exp,
+    exp2,
+    floor,
+    log,
+    log1p,
+    log2,
+    maximum,
+    minimum,
+    sign,
+    sqrt,
+    where,
+)
 from defgrad.ops.core import basic
 from defgrad.ops.special import betaln, digamma, gammaln, xlog1py, xlogy
 from defgrad.ops.special.hosted import call, spherical_slope
@@ -58,7 +71,11 @@ def _bessel(name: str, slope: Callable[[Array, Array, Array, Array], Array]) -> 
         rate = 4 + maximum(log(2 * (abs(v) + 1) / abs(z)), 0)
         return _difference(lambda v: call(name, v, z), v, rate)
 
-    _slopes(name, in_order, lambda v, z, out, _: slope(call(name, v - 1, z), call(name, v + 1, z), z, out))
+    _slopes(
+        name,
+        in_order,
+        lambda v, z, out, _: slope(call(name, v - 1, z), call(name, v + 1, z), z, out),
+    )
 
 
 _bessel("jv", lambda lower, higher, z, out: (lower - higher) / 2)
@@ -125,7 +142,9 @@ def _distribution(name: str, inverse: str, slopes: _Slope, count: int, direction
         own = slopes(*args[: count - 1], args[count])
         return (direction if i == count - 1 else -own[i]()) / own[-1]()  # type: ignore[no-any-return]
 
-    _slopes(name, *(lambda *args, i=i: direction * slopes(*args[:count])[i]() for i in range(count)))
+    _slopes(
+        name, *(lambda *args, i=i: direction * slopes(*args[:count])[i]() for i in range(count))
+    )
     _slopes(inverse, *(lambda *args, i=i: of_inverse(i, *args) for i in range(count)))
 
 

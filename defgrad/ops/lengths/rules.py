@@ -99,7 +99,11 @@ _ELEMENTWISE = [
     *(nn.elu, nn.gelu, nn.leaky_relu, nn.relu, nn.sigmoid, nn.silu, nn.softplus),
 ]
 #: These check their elements, as for a negative power of an integer.
-_CHECKING = (names.pow, special.polygamma, *(getattr(special, x) for x in special.orthogonal.__all__))
+_CHECKING = (
+    names.pow,
+    special.polygamma,
+    *(getattr(special, x) for x in special.orthogonal.__all__),
+)
 
 
 def _without_padding(function: Any, x: Any) -> Any:

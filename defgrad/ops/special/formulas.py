@@ -47,7 +47,9 @@ def gammasgn(x: ArrayLike, /) -> Array:
     """The sign of `gamma(x)`."""
     (x,) = floats("gammasgn", x)
     one = basic.full(x._type, 1)
-    sign = where((x < 0) & (floor(x) % 2 == 1), -one, where(x == 0, bind(prim.copysign, one, x), one))
+    sign = where(
+        (x < 0) & (floor(x) % 2 == 1), -one, where(x == 0, bind(prim.copysign, one, x), one)
+    )
     return basic.stop_grad(where((is_pole(x) & (x != 0)) | (x != x), math.nan, sign))
 
 

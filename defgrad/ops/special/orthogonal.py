@@ -28,7 +28,9 @@ __all__ = [
 _MOST_UNROLLED = 12
 
 
-def _of_degree(n: ArrayLike, linear: Array, following: Callable[[Any, Array, Array], Array]) -> Array:
+def _of_degree(
+    n: ArrayLike, linear: Array, following: Callable[[Any, Array, Array], Array]
+) -> Array:
     """`following(k, p, q)` is the polynomial after `p`, of degree `k`. `q` is the one before."""
     degree = basic.operand(n)
     message = "The degree of a polynomial must be 0, 1, 2, ..., not {}."
