@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
@@ -86,3 +86,15 @@ def overloads(*functions: Any, ignoring: Collection[str] = ()) -> Callable[[_F],
         return stand_in
 
     return decorate
+
+
+def known_options(
+    function: Any,
+    options: Mapping[str, Any] | None,
+    used: Collection[str],
+    ignoring: Collection[str],
+) -> dict[str, Any]:
+    """The entries of a dict of options that are `used`, other than `None`. Unknown ones raise."""
+    for name in (options or {}).keys() - {*used, *ignoring}:
+        unsupported(function, name, "Leave it out.")
+    return {name: x for name, x in (options or {}).items() if name in used and x is not None}

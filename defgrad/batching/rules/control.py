@@ -15,6 +15,7 @@ from defgrad.batching.batcher import Batcher, Lanes, flagged, raw_rule
 from defgrad.ir import Expr, Graph, prim
 from defgrad.ir.control import Loop, Unwind
 from defgrad.ir.dataflow import reached, settled
+from defgrad.ir.duration import elements_touched
 from defgrad.ir.types import INT64
 from defgrad.ops import clip
 from defgrad.ops.core import basic, reductions
@@ -92,6 +93,23 @@ def _cond(batcher: Batcher, node: Expr, operands: list[Lanes]) -> list[Lanes]:
     return flagged(results, flags)
 
 
+def _is_mostly_storage(node: Expr, operands: Sequence[Lanes], flags: Sequence[bool]) -> bool:
+    """Whether the lanes' arrays are far larger than what a trip touches, as a solver's record is."""
+    loop = Loop.of(node.attrs)
+    own = [*_flags(operands[: loop.n_consts]), *flags]
+    stored = sum(x.type.size for x, flag in zip(node.inputs, own, strict=True) if flag)
+    touched = sum(elements_touched(x) for x in loop.body.walk() if not x.op.control)
+    return stored > touched
+
+
+def _lane_by_lane(batcher: Batcher, node: Expr, operands: Sequence[Lanes]) -> list[Array]:
+    def one(carry: list[Array], rows: list[Array]) -> list[Array]:
+        remaining = iter(rows)
+        return staging.reapply(node, [next(remaining) if x.batched else x.array for x in operands])
+
+    return staging.scan(one, [], [x.array for x in operands if x.batched], batcher.size)
+
+
 @raw_rule(prim.while_loop)
 def _while(batcher: Batcher, node: Expr, operands: list[Lanes]) -> list[Lanes]:
     loop, flags = Loop.of(node.attrs), reached(node, _flags(operands))
@@ -103,6 +121,12 @@ def _while(batcher: Batcher, node: Expr, operands: list[Lanes]) -> list[Lanes]:
             return batcher.conformed(batcher.run(body, consts + flagged(carry, flags)), flags)
 
         return flagged(staging.loop(together, start), flags)
+
+    # Each trip below selects among whole arrays.
+    if _is_mostly_storage(node, operands, flags) and not any(
+        x.op is prim.hook for x in body.walk()
+    ):
+        return flagged(_lane_by_lane(batcher, node, operands), flags)
 
     def while_any(carry: list[Array]) -> list[Array]:
         after = _run_some(batcher, body, consts + flagged(carry, flags), carry[0])

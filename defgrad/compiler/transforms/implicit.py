@@ -7,6 +7,7 @@ system in each derivative is again an equation, which gives the higher orders.
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
@@ -26,7 +27,8 @@ from defgrad.ir.dataflow import spread
 from defgrad.ir.prune import without_effects
 from defgrad.ir.types import is_complex, is_inexact, real_dtype
 from defgrad.ops.core import basic
-from defgrad.ops.core.effects import require
+from defgrad.ops.core.effects import require, warn_unless
+from defgrad.ops.core.logic import where
 from defgrad.ops.core.padded import first_padded
 from defgrad.ops.linalg.matrix_free import Matvec, by_columns, gmres
 from defgrad.tracer import tree
@@ -102,7 +104,7 @@ def _by_columns(matvec: Matvec, b: Array, adjoint: bool) -> Array:
     return by_columns(matvec, b)
 
 
-def _by_division(matvec: Matvec, b: Array, adjoint: bool) -> Array:
+def by_division(matvec: Matvec, b: Array, adjoint: bool) -> Array:
     return b / matvec(basic.full(b._type, 1))
 
 
@@ -125,17 +127,32 @@ def _solved(matvec: Matvec, b: Array, solver: Solver, adjoint: bool) -> Array:
     return root(solver(matvec, b, adjoint), lambda x: matvec(x) - b, oriented)
 
 
+def if_converged(converged: Array, is_asked: Array, derivatives: Sequence[Array]) -> list[Array]:
+    """A failed solver's result solves no equation, so it has no derivative: NaN, if one is asked for."""
+    text = "A solver did not converge, so the derivative of its result is NaN."
+    warn_unless(converged | ~is_asked, RuntimeWarning, text)
+    return [
+        where(converged, x, where(is_asked, math.nan, basic.zeros_like(x))) for x in derivatives
+    ]
+
+
 def root(
-    solution: Array, residual: Callable[[Array], Array], solver: Solver | None = None
+    solution: Array,
+    residual: Callable[[Array], Array],
+    solver: Solver | None = None,
+    converged: Array | None = None,
 ) -> Array:
-    """`implicit` for one array. Without a `solver` it is a real vector."""
+    """`implicit` for one array. Without a `solver` it is a real vector.
+
+    `converged` is a flag for the whole solution, or one for each of many independent equations.
+    """
     if state.scope is None or state.scope.order <= 0:
         return basic.stop_grad(solution)
     graph, captures, _ = trace_subgraph(lambda x: residual(x[0]), [solution], "the residual")
     graph, x = without_effects(graph), bind(prim.fresh, basic.stop_grad(as_traced(solution)))
     if solver is None:
         general = _by_columns if len(x) <= MOST_DENSE else by_gmres
-        solver = _by_division if _is_diagonal(graph) else general
+        solver = by_division if _is_diagonal(graph) else general
     are_inputs = [is_traced(y) and is_inexact(y.dtype) for y in captures]
     args, fixed = [*captures, x], [None] * len(captures)
 
@@ -152,11 +169,18 @@ def root(
     def forward(*tangents: Array) -> Array:
         remaining = iter(tangents)
         change = pushed([*(next(remaining) if flag else None for flag in are_inputs), None])
-        return _solved(lambda t: pushed([*fixed, t]), -change, solver, False)
+        b = -change if converged is None else basic.keep(converged, -change)
+        tangent = _solved(lambda t: pushed([*fixed, t]), b, solver, False)
+        return tangent if converged is None else if_converged(converged, ~converged, [tangent])[0]
 
     def backward(g: Array) -> list[Array]:
-        adjoint = _solved(lambda y: pulled(y, [False] * len(fixed) + [True])[0], -g, solver, True)
-        return pulled(adjoint, [*are_inputs, False])
+        b = -g if converged is None else basic.keep(converged, -g)
+        adjoint = _solved(lambda y: pulled(y, [False] * len(fixed) + [True])[0], b, solver, True)
+        gradients = pulled(adjoint, [*are_inputs, False])
+        if converged is None:
+            return gradients
+        is_lost = (~converged & (g != 0)).any()
+        return if_converged(converged.any() & ~is_lost, is_lost, gradients)
 
     return custom_grad(x, list(itertools.compress(captures, are_inputs)), backward, jvp=forward)
 
