@@ -36,6 +36,8 @@ _on_import = {
 _modules_seen = 0
 #: Each function's key, with the function itself to keep the key's ids in use, and its stand-in.
 _table: dict[object, tuple[object, _Function]] = {}
+#: The attributes in which libraries' objects may come to hold traced values.
+HOLDING: set[str] = set()
 #: The functions that users have registered. A trace is guarded by this, and by all that they read.
 users: dict[str, tuple[_Function, ...]] = {"an overload": ()}
 
@@ -75,7 +77,10 @@ def when_traced(function: _Function, stand_in: _Function, test: Callable[[Any], 
 
 def reaches_traced(values: Any) -> bool:
     """Whether a traced array is among `values`, in their containers and attributes, or closures."""
-    return any(is_traced(x) for x, _ in Reach([("", values)], every_attribute=True).arrays)
+    reach = Reach([("", values)], every_attribute=True)
+    if reach.opaque:
+        reach.add_attributes(HOLDING)
+    return any(is_traced(x) for x, _ in reach.arrays)
 
 
 def _unbound(function: Any) -> tuple[Any, Any]:

@@ -36,9 +36,9 @@ def by_columns(matvec: Matvec, b: Array) -> Array:
     return solve(columns.T, b)
 
 
-def _correction(matvec: Matvec, residual: Array, goal: Array) -> Array:
+def correction(matvec: Matvec, residual: Array, goal: Array, restart: int = _RESTART) -> Array:
     """One cycle of GMRES. `turn` is the product of the rotations that keep `upper` triangular."""
-    count, size = min(_RESTART, len(residual)), _norm(residual)
+    count, size = min(restart, len(residual)), _norm(residual)
     eye = basic.operand(np.eye(count + 1), residual.dtype)
 
     def goes_on(state: list[Array]) -> Array:
@@ -83,7 +83,7 @@ def gmres(matvec: Matvec, b: Array, tolerance: float) -> tuple[Array, Array]:
         return (_norm(residual) > tolerance * size) & (_norm(residual) < (1 - _LEAST_GAIN) * before)
 
     def restart(state: list[Array]) -> list[Array]:
-        x = state[0] + _correction(matvec, state[1], tolerance * size)
+        x = state[0] + correction(matvec, state[1], tolerance * size)
         return [x, b - matvec(x), _norm(state[1])]
 
     x, residual, _ = staging.loop_while(goes_on, restart, [basic.zeros_like(b), b, 2 * size])

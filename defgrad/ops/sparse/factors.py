@@ -1,0 +1,88 @@
+"""Sparse linear systems, solved by SuperLU on the host.
+
+A graph holds only numbers, so each solve is given the matrix again, and finds its factors in a cache.
+That is how the backward pass, and every step of a loop, shares one factorisation.
+"""
+
+from __future__ import annotations
+
+import threading
+import zlib
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from scipy.sparse.linalg import splu
+
+from defgrad.ir import Type, prim
+from defgrad.ir.expr import Opaque
+from defgrad.ir.types import BOOL
+from defgrad.ops.core import basic
+from defgrad.ops.sparse.pattern import Pattern
+from defgrad.tracer.array import Array
+from defgrad.tracer.bind import bind_all
+
+#: The cache keeps the newest factors, and older ones up to so many bytes and so many matrices.
+_MOST_BYTES, _MOST_MATRICES = 2**28, 256
+#: By the solver's key and a checksum: the entries, their factors, and the size of those. Oldest first.
+_cache: dict[object, tuple[NDArray[Any], Any, int]] = {}
+_lock = threading.Lock()
+
+
+def on_host(function: Any, key: object, results: list[Type], *operands: Array) -> list[Array]:
+    """Call `function` with the operands as constants. Calls with equal keys are of one function."""
+    attrs = {"fn": Opaque(function, repr(key)), "results": tuple(results), "lanes": ()}
+    return bind_all(prim.callback, list(map(basic.stop_grad, operands)), attrs)
+
+
+class SparseSolver:
+    """Solves with square matrices of one pattern. `options` are those of `splu`."""
+
+    def __init__(self, pattern: Pattern, **options: Any) -> None:
+        self._pattern, self._options = pattern, options
+        self._key = pattern, repr(options)
+
+    def _factorised(self, data: NDArray[Any]) -> Any:
+        places = self._pattern.rows, self._pattern.columns
+        try:
+            matrix = sparse.csc_array((data, places), self._pattern.shape)
+            return splu(matrix, **self._options) if np.isfinite(data).all() else None
+        except RuntimeError as error:
+            if "singular" not in str(error):
+                raise
+            return None
+
+    def _factors(self, data: NDArray[Any]) -> Any:
+        """Those of the matrix, or `None` if it is singular."""
+        key = self._key, data.dtype, zlib.crc32(np.ascontiguousarray(data).data)
+        with _lock:
+            found = _cache.pop(key, None)
+        if found is None or not np.array_equal(found[0], data):
+            factors = self._factorised(data)
+            found = (
+                data.copy(),
+                factors,
+                data.nbytes + (factors.nnz * (data.itemsize + 4) if factors else 0),
+            )
+        with _lock:
+            while _cache and (
+                len(_cache) >= _MOST_MATRICES or sum(x[2] for x in _cache.values()) > _MOST_BYTES
+            ):
+                del _cache[next(iter(_cache))]
+            _cache[key] = found
+        return found[1]
+
+    def solved(self, data: Array, b: Array, trans: str = "N") -> tuple[Array, Array]:
+        """The solution, as a constant, and whether the matrix is regular. If not, that is NaN."""
+
+        def solve(data: NDArray[Any], b: NDArray[Any]) -> list[Any]:
+            if (factors := self._factors(data)) is None:
+                return [np.nan, not np.isfinite(data).all()]
+            if np.iscomplexobj(b) and not np.iscomplexobj(data):
+                return [factors.solve(b.real, trans) + 1j * factors.solve(b.imag, trans), True]
+            return [factors.solve(b, trans) if b.size else b, True]
+
+        key = id(self._pattern), self._key[1], trans
+        x, is_regular = on_host(solve, key, [b._type, Type((), BOOL)], data, b)
+        return x, is_regular
