@@ -33,7 +33,9 @@ def test_all_transforms(method):
 @pytest.mark.parametrize("method", ["RK23", "RK45", "DOP853"])
 def test_the_steps_are_scipys(method):
     def solved(k):
-        run = solve_ivp(lambda t, y: k * 1j * np.cos(t) * y, (5, 0), [1 + 0j, 2j], method, None, True)
+        run = solve_ivp(
+            lambda t, y: k * 1j * np.cos(t) * y, (5, 0), [1 + 0j, 2j], method, None, True
+        )
         return run.t, run.y, run.sol(TIMES / 2), run.sol(1.0), run.sol.ts, run.sol.t_min
 
     for ours, theirs in zip(dg.defn(solved)(3.0), solved(3.0), strict=True):
@@ -76,7 +78,9 @@ def test_the_derivative_of_a_solution_at_rest():
 
 def test_a_jump_at_a_fixed_time_stays_there():
     def dosed(end):
-        return solve_ivp(lambda t, y: [(1.0 if t < 1 else 0.0) - y[0]], (0, end), [0], **TIGHT).y[0, -1]
+        return solve_ivp(lambda t, y: [(1.0 if t < 1 else 0.0) - y[0]], (0, end), [0], **TIGHT).y[
+            0, -1
+        ]
 
     assert float(dg.grad(dosed)(2.0)) == pytest.approx(-(1 - 1 / np.e) / np.e, 1e-6)
 

@@ -63,7 +63,9 @@ def test_other_minima():
         found = [
             minimize(valley, [-1.2, 1], (a,), jac="3-point", tol=1e-9),
             optimize.minimize_scalar(lambda x: np.cosh(x - a[0]) + 2 * a[0] * x),
-            optimize.minimize_scalar(lambda x: (x - 3) ** 2, bounds=(0, a[0]), options={"xatol": 1e-10}),
+            optimize.minimize_scalar(
+                lambda x: (x - 3) ** 2, bounds=(0, a[0]), options={"xatol": 1e-10}
+            ),
         ]
         return [(each.x, each.fun) for each in found]
 
@@ -81,7 +83,12 @@ def test_fits():
     def fits(y, scale):
         bounds = [0, 0, -1], [10, 1.1, 3]
         robust = least_squares(
-            lambda p: decay(X, *p) - y, [1, 1, 0], bounds=bounds, loss="soft_l1", f_scale=scale, **EXACT
+            lambda p: decay(X, *p) - y,
+            [1, 1, 0],
+            bounds=bounds,
+            loss="soft_l1",
+            f_scale=scale,
+            **EXACT,
         )
         plain = curve_fit(decay, X, y, sigma=1 + X, method="trf", **EXACT)
         return robust.x, robust.cost, robust.fun, robust.jac, robust.active_mask, plain
@@ -149,7 +156,9 @@ def test_a_failure_has_no_derivative_unless_it_is_not_used():
         assert np.isnan(slope(1.0, False))
 
 
-@pytest.mark.parametrize("option", [{"constraints": [{}]}, {"callback": print}, {"options": {"direc": 1}}])
+@pytest.mark.parametrize(
+    "option", [{"constraints": [{}]}, {"callback": print}, {"options": {"direc": 1}}]
+)
 def test_an_unsupported_option_names_itself(option):
     name = next(iter(option.get("options", option)))
     with pytest.raises(dg.TraceError, match=f"scipy.optimize.minimize.*{name}"):

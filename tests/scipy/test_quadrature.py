@@ -16,7 +16,11 @@ def test_all_transforms():
 @pytest.mark.parametrize(
     ("integral", "value", "slope"),
     [
-        (lambda a: quad(lambda x: x**3 / (np.exp(a * x) - 1), 0, np.inf), np.pi**4 / 240, -np.pi**4 / 120),
+        (
+            lambda a: quad(lambda x: x**3 / (np.exp(a * x) - 1), 0, np.inf),
+            np.pi**4 / 240,
+            -(np.pi**4) / 120,
+        ),
         (lambda a: quad(lambda x: x / np.sqrt(a * a - x * x), 0, a), 2, 1),
         (lambda a: quad(lambda x: np.log(a * x), 1, 0), 1 - np.log(2), -0.5),
         (lambda a: quad(lambda x: 1.0 if x < 0.7 else 3.0, 0, a), 4.6, 3),

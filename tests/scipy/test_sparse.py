@@ -31,7 +31,9 @@ def test_constant_matrices_meet_traced_values():
         scaled.data = scaled.data * x[0]
         summed *= x[1]
         summed += sparse.diags(x)
-        matrices = dense(K * x[0], x[1] * SYMMETRIC, SYMMETRIC * x, K.multiply(x[:, None]), K / x[0])
+        matrices = dense(
+            K * x[0], x[1] * SYMMETRIC, SYMMETRIC * x, K.multiply(x[:, None]), K / x[0]
+        )
         vectors = K @ x, x @ K, K.dot(x), K * x, scaled @ X, summed @ X
         return matrices, vectors, K.T @ np.outer(x, x[:2]), np.asarray(K + np.outer(x, x))
 
@@ -44,7 +46,9 @@ def test_algebra():
         b, d = sparse.csr_array((values, (COLUMNS, ROWS)), (N, N)), sparse.diags([x[1:], x], [1, 0])
         assert sparse.issparse(a) and isinstance(b, sparse.csr_array)
         sums = dense(K - a, sum([a, a, d]), a @ d, K @ b, b * b, a * a, b**2, a.tocsc().T, abs(b))
-        blocks = dense(sparse.kron(d, K[:2, :3]), sparse.bmat([[a, None], [K, d]]), sparse.vstack([b, K]))
+        blocks = dense(
+            sparse.kron(d, K[:2, :3]), sparse.bmat([[a, None], [K, d]]), sparse.vstack([b, K])
+        )
         parts = dense(b[1:4, ::2], a.tocsr()[[0, 3]], b[:, X > 0], b[2], sparse.triu(a, 1))
         built = dense(
             sparse.spdiags(np.stack([x, x * x]), [-1, 2], N, N),
