@@ -90,6 +90,8 @@ _slopes("k0", lambda x, out, _: -call("k1", x))
 _slopes("j1", lambda x, out, _: (call("j0", x) - call("jv", 2, x)) / 2)
 _slopes("y1", lambda x, out, _: call("y0", x) - out / x)
 _slopes("k1", lambda x, out, _: -call("k0", x) - out / x)
+_slopes("k0e", lambda x, out, _: out - call("k1e", x))
+_slopes("k1e", lambda x, out, _: out - call("k0e", x) - out / x)
 for _name in ("spherical_jn", "spherical_yn"):
     _slopes(_name, None, lambda n, z, out, _, name=_name: spherical_slope(name, n, z))
 

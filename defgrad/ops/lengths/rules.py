@@ -124,7 +124,7 @@ def _shielded(data: Any, x: Any, lengths: Sequence[Length], shape: Shape) -> Any
 
 
 @rule(*(x for x in _ELEMENTWISE if hasattr(x, "__wrapped__")))
-def _elementwise(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+def elementwise(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     given = dict[Any, Any](enumerate(args)) | kwargs
     if function is names.nan_to_num and not given.get("copy", given.get(1, True)):
         return NotImplemented

@@ -10,9 +10,9 @@ from defgrad.ir import prim
 from defgrad.ops.core import basic
 from defgrad.ops.core.define import op
 from defgrad.ops.core.effects import require
-from defgrad.ops.core.elementwise import cbrt, exp, expm1, floor, log, log1p, round, sqrt
-from defgrad.ops.core.logic import where
-from defgrad.ops.special.functions import betaln, floats, gamma, gammaln, ndtri
+from defgrad.ops.core.elementwise import cbrt, exp, expm1, floor, log, log1p, minimum, round, sqrt
+from defgrad.ops.core.logic import isinf, where
+from defgrad.ops.special.functions import betaln, erfc, floats, gamma, gammaln, ndtri
 from defgrad.tracer.array import Array
 from defgrad.tracer.bind import bind
 from defgrad.tracer.intake import ArrayLike
@@ -30,6 +30,11 @@ _MEAN_STEPS = 13
 def is_pole(x: Array) -> Array:
     """Where the gamma function has its poles."""
     return (x <= 0) & (x == floor(x))
+
+
+def alternating(n: Array) -> Array:
+    """`(-1)**n` for a whole `n`."""
+    return basic.stop_grad(1 - 2 * (n % 2))
 
 
 def _sine_over_pi(x: Array) -> Array:
@@ -58,26 +63,39 @@ def rgamma(x: ArrayLike, /) -> Array:
     """`1 / gamma(x)`, which is smooth at the poles of `gamma`."""
     (x,) = floats("rgamma", x)
     right = where(x > 30, exp(-gammaln(x)), 1 / gamma(x))
-    return where(x < 0.5, gamma(1 - x) * _sine_over_pi(x), right)
+    left = where(is_pole(x) & (gamma(1 - x) == math.inf), 0, gamma(1 - x) * _sine_over_pi(x))
+    return where(x < 0.5, left, right)
 
 
 @op
 def beta(a: ArrayLike, b: ArrayLike, /) -> Array:
     """`gamma(a) * gamma(b) / gamma(a + b)`."""
     a, b = floats("beta", a, b)
-    signs = [where(is_pole(x), 1, gammasgn(x)) for x in (a, b, a + b)]
-    return signs[0] * signs[1] * signs[2] * exp(betaln(a, b))
+    high, total = where(a < b, b, a), a + b
+    # `1 / gamma(a + b)` is reflected, to pass smoothly through its zeros.
+    reflected = exp(gammaln(a) + gammaln(b) + gammaln(1 - total)) * _sine_over_pi(total)
+    result = gammasgn(a) * gammasgn(b) * where(total <= 0, reflected, exp(betaln(a, b)))
+    cancelled = alternating(high) * exp(betaln(1 - total, high))
+    at_pole = where(is_pole(total) & (high > 0), cancelled, math.inf)
+    return where(is_pole(a) | is_pole(b), at_pole, result)
 
 
 @op
 def binom(n: ArrayLike, k: ArrayLike, /) -> Array:
     """The binomial coefficient, for real arguments."""
     n, k = floats("binom", n, k)
-    k = where(k < n - k, n - k, k)
-    # Where `gamma(n - k + 1)` has poles, it is reflected.
-    beyond = beta(n + 1, k - n) * _sine_over_pi(n - k + 1)
-    result = where(k - n > 0.5, beyond, 1 / ((n + 1) * beta(n - k + 1, k + 1)))
-    return where(is_pole(n + 1), math.nan, _whole_where((n == floor(n)) & (k == floor(k)), result))
+    is_less = k < n - k
+    less, more = where(is_less, k, n - k), where(is_less, n - k, k)
+    # Where `gamma(less + 1)` has poles, it is reflected. The whole part of `k` is taken out of the
+    # sine first, since `n - k` would round a small `n`.
+    sine = where(
+        is_less, _sine_over_pi(k), alternating(round(k)) * _sine_over_pi(n - (k - round(k)))
+    )
+    is_beyond = less < -0.5
+    shared = beta(where(is_beyond, n, more) + 1, where(is_beyond, -less, less + 1))
+    result = where(is_beyond, -sine * shared, 1 / ((n + 1) * shared))
+    result = where(n == math.inf, n**k, _whole_where((n == floor(n)) & (k == floor(k)), result))
+    return where(is_pole(n + 1), math.nan, result)
 
 
 @op
@@ -110,7 +128,12 @@ def multigammaln(a: ArrayLike, d: int) -> Array:
 def erfcx(x: ArrayLike, /) -> Array:
     """`exp(x**2) * erfc(x)`, without overflow for large `x`."""
     (x,) = floats("erfcx", x)
-    return math.sqrt(2 / math.pi) / bind(prim.log_ndtr, -math.sqrt(2) * x, order=1)
+    near = math.sqrt(2 / math.pi) / bind(prim.log_ndtr, -math.sqrt(2) * x, order=1)
+    # Far out, only the asymptotic series has derivatives that do not cancel.
+    r, one = 1 / x, basic.full(x._type, 1)
+    series = functools.reduce(lambda rest, k: 1 - (k - 0.5) * r * r * rest, range(9, 0, -1), one)
+    far = r * series / math.sqrt(math.pi)
+    return where(x < 0, exp(x * x) * erfc(x), where(x > 20, far, near))
 
 
 @op
@@ -132,8 +155,8 @@ def exprel(x: ArrayLike, /) -> Array:
 def boxcox(x: ArrayLike, lmbda: ArrayLike, /) -> Array:
     """`(x**lmbda - 1) / lmbda`, which is `log(x)` where `lmbda` is 0."""
     x, power = floats("boxcox", x, lmbda)
-    at_zero = where(power > 0, -1 / power, -math.inf)
-    return where(x == 0, at_zero, log(x) * exprel(power * log(x)))
+    exponent = where((power == 0) & isinf(log(x)), 0, power * log(x))
+    return where(abs(exponent) > 1, (x**power - 1) / power, log(x) * exprel(exponent))
 
 
 @op
@@ -142,14 +165,14 @@ def rel_entr(x: ArrayLike, y: ArrayLike, /) -> Array:
     x, y = floats("rel_entr", x, y)
     logarithm = where(abs(x - y) < 0.5 * y, log1p((x - y) / y), log(x) - log(y))
     inside = where((x == 0) & (y == y), 0, x * logarithm)
-    return where((x < 0) | (y < 0), math.inf, inside)
+    return where(minimum(x, y) < 0, math.inf, inside)
 
 
 @op
 def kl_div(x: ArrayLike, y: ArrayLike, /) -> Array:
     """`rel_entr(x, y) - x + y`."""
     x, y = floats("kl_div", x, y)
-    return rel_entr(x, y) + (y - x)
+    return where(minimum(x, y) < 0, math.inf, rel_entr(x, y) + (y - x))
 
 
 @op
@@ -166,7 +189,7 @@ def pseudo_huber(delta: ArrayLike, r: ArrayLike, /) -> Array:
     """`delta**2 * (sqrt(1 + (r / delta)**2) - 1)`."""
     delta, r = floats("pseudo_huber", delta, r)
     smooth = delta * r * (r / (bind(prim.hypot, delta, r) + delta))
-    return where(delta < 0, math.inf, where(delta == 0, 0, smooth))
+    return where(delta == 0, 0, where((delta < 0) | isinf(r), math.inf, smooth))
 
 
 def _elliptic(m: Array) -> tuple[Array, Array]:
@@ -189,4 +212,4 @@ def ellipk(m: ArrayLike, /) -> Array:
 def ellipe(m: ArrayLike, /) -> Array:
     """The complete elliptic integral of the second kind, of the parameter `m`."""
     (m,) = floats("ellipe", m)
-    return where(m == 1, 1, _elliptic(m)[1])
+    return where(m == 1, 1, where(m == -math.inf, math.inf, _elliptic(m)[1]))

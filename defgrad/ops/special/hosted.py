@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import importlib
 import math
+import pkgutil
 from collections.abc import Callable
 from typing import Any
 
@@ -20,9 +21,10 @@ from defgrad.ir.types import complex_dtype, is_complex
 from defgrad.ops.core import basic
 from defgrad.ops.core.composites import expands
 from defgrad.ops.core.define import op
-from defgrad.ops.core.elementwise import exp
-from defgrad.ops.core.logic import where
-from defgrad.ops.special.functions import floats, gammaln
+from defgrad.ops.core.elementwise import exp, trunc
+from defgrad.ops.core.logic import isinf, isnan, where
+from defgrad.ops.special.formulas import alternating, is_pole, rgamma
+from defgrad.ops.special.functions import floats, gamma, gammaln
 from defgrad.tracer.array import Array, concrete, is_traced
 from defgrad.tracer.bind import bind, bind_all
 from defgrad.tracer.intake import ArrayLike
@@ -64,6 +66,8 @@ def _computed(name: str, option: int, *xs: NDArray[Any]) -> NDArray[Any]:
             result = special.lambertw(x, option)
         elif name.startswith("spherical"):
             result = getattr(special, name)(args[0].astype(int), x)
+        elif ":" in name:
+            result = pkgutil.resolve_name(name)(*args)
         else:
             result = getattr(special, name)(*args)
         return np.asarray(result).astype(dtype)
@@ -80,7 +84,7 @@ def _expansion(*xs: Array, name: str, option: int) -> Array:
 
 
 def call(name: str, *xs: ArrayLike, option: int = 0, kinds: str = "fc") -> Array:
-    """SciPy's function `name`. Only its last argument may be complex."""
+    """`scipy.special.<name>`, or else `module:function`. Only the last argument may be complex."""
     operands = floats(name, *xs, kinds=kinds)
     if any(map(is_traced, operands)):
         return bind(prim.hosted, *operands, name=name, option=option)
@@ -106,10 +110,12 @@ y0 = _function("y0", "`yv(0, x)`.")
 y1 = _function("y1", "`yv(1, x)`.")
 k0 = _function("k0", "`kv(0, x)`.")
 k1 = _function("k1", "`kv(1, x)`.")
+k0e = _function("k0e", "`kve(0, x)`.")
+k1e = _function("k1e", "`kve(1, x)`.")
 jv = _function("jv", "`jv(v, z)`, Bessel's function of the first kind.", "fc", 2)
-yv = yn = _function("yv", "`yv(v, z)`, Bessel's function of the second kind.", "fc", 2)
+yv = _function("yv", "`yv(v, z)`, Bessel's function of the second kind.", "fc", 2)
 iv = _function("iv", "`iv(v, z)`, the modified Bessel function of the first kind.", "fc", 2)
-kv = kn = _function("kv", "`kv(v, z)`, the modified Bessel function of the second kind.", "fc", 2)
+kv = _function("kv", "`kv(v, z)`, the modified Bessel function of the second kind.", "fc", 2)
 ive = _function("ive", "`iv(v, x) * exp(-abs(x))`, without overflow.", "f", 2)
 kve = _function("kve", "`kv(v, z) * exp(z)`, without underflow.", "fc", 2)
 
@@ -124,7 +130,6 @@ betainccinv = _function("betainccinv", "The inverse of `betaincc(a, b, x)` in `x
 stdtr = _function("stdtr", "`stdtr(df, t)`, Student's distribution function.", "f", 2)
 stdtrit = _function("stdtrit", "The inverse of `stdtr(df, t)` in `t`.", "f", 2)
 
-poch = _function("poch", "`poch(z, m)`, which is `gamma(z + m) / gamma(z)`.", "f", 2)
 exp1 = _function("exp1", "The exponential integral E1.", "fc")
 expi = _function("expi", "The exponential integral Ei.", "fc")
 hyp1f1 = _function("hyp1f1", "`hyp1f1(a, b, z)`, Kummer's hypergeometric function.", "fc", 3)
@@ -132,19 +137,33 @@ hyp2f1 = _function("hyp2f1", "`hyp2f1(a, b, c, z)`, Gauss's hypergeometric funct
 
 
 @op
-def k0e(x: ArrayLike, /) -> Array:
-    """`kve(0, x)`."""
-    return call("kve", 0, x, kinds="f")
+def yn(n: ArrayLike, x: ArrayLike, /) -> Array:
+    """`yv` of the whole part of `n`."""
+    order, x = floats("yn", n, x)
+    return call("yv", trunc(order), x)
 
 
 @op
-def k1e(x: ArrayLike, /) -> Array:
-    """`kve(1, x)`."""
-    return call("kve", 1, x, kinds="f")
+def kn(n: ArrayLike, x: ArrayLike, /) -> Array:
+    """`kv` of the whole part of `n`."""
+    order, x = floats("kn", n, x)
+    return call("kv", trunc(order), x)
+
+
+@op
+def poch(z: ArrayLike, m: ArrayLike, /) -> Array:
+    """`gamma(z + m) / gamma(z)`."""
+    z, m = floats("poch", z, m)
+    # At the poles of `gamma(z)`, other forms of the same value have finite derivatives.
+    both = is_pole(z) & is_pole(z + m)
+    count = where(both, basic.stop_grad(m), m)
+    result = call("poch", where(both, 1 - z - count, z), count)
+    at_pole = where(both, alternating(m) * result, gamma(z + m) * rgamma(z))
+    return where(is_pole(z) & ~isnan(at_pole), at_pole, result)
 
 
 def spherical_slope(name: str, n: Array, z: Array) -> Array:
-    lower = call(name, where(n == 0, n, n - 1), z)
+    lower = where(n == 0, 0, call(name, where(n == 0, n, n - 1), z))
     return (n * lower - (n + 1) * call(name, n + 1, z)) / (2 * n + 1)
 
 
@@ -216,5 +235,5 @@ def voigt_profile(x: ArrayLike, sigma: ArrayLike, gamma: ArrayLike, /) -> Array:
     blend = wofz(z / (math.sqrt(2) * sigma)).real / (math.sqrt(2 * math.pi) * sigma)
     # The term in `sigma` is zero here, but its second derivative is not.
     cauchy = (1j / z * exp(sigma**2 / z**2)).real / math.pi
-    spike = where(x == 0, math.inf, basic.zeros_like(x))
-    return where(sigma == 0, where(gamma == 0, spike, cauchy), blend)
+    spike = where(x == 0, math.inf, 0 * x)
+    return where(isinf(x), 0, where(sigma == 0, where(gamma == 0, spike, cauchy), blend))
