@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import inspect
 import sys
 import types
 from collections.abc import Sequence
@@ -150,11 +151,18 @@ def public_name(function: Any) -> str:
     modules = [
         x for x in sys.modules if x.partition(".")[0] in ("numpy", "scipy") and "._" not in x
     ]
-    targets = [function] if owner is None else [owner, getattr(owner, "dist", None), type(owner)]
-    for target in targets:
+    # A frozen distribution holds a copy of the public one.
+    copied = type(getattr(owner, "dist", None) or getattr(owner, "_dist", None))
+
+    def is_form_of(x: Any, target: Any) -> bool:
+        if target is copied:
+            return x is not None and type(x) is copied
+        return x is target or (isinstance(x, types.FunctionType) and inspect.unwrap(x) is target)
+
+    for target in [function] if owner is None else [owner, copied, type(owner)]:
         for module in sorted(modules, key=lambda x: (x.count("."), x)):
             items = getattr(sys.modules[module], "__dict__", {}).items()
-            if found := [key for key, x in items if x is target is not None and key[0] != "_"]:
+            if found := [key for key, x in items if key[0] != "_" and is_form_of(x, target)]:
                 whole = f"{module}.{name if name in found else found[0]}"
                 return whole if owner is None or name == "__call__" else f"{whole}.{name}"
     return name

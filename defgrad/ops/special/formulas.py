@@ -71,13 +71,13 @@ def rgamma(x: ArrayLike, /) -> Array:
 def beta(a: ArrayLike, b: ArrayLike, /) -> Array:
     """`gamma(a) * gamma(b) / gamma(a + b)`."""
     a, b = floats("beta", a, b)
-    high, total = where(a < b, b, a), a + b
-    # `1 / gamma(a + b)` is reflected, to pass smoothly through its zeros.
-    reflected = exp(gammaln(a) + gammaln(b) + gammaln(1 - total)) * _sine_over_pi(total)
-    result = gammasgn(a) * gammasgn(b) * where(total <= 0, reflected, exp(betaln(a, b)))
-    cancelled = alternating(high) * exp(betaln(1 - total, high))
-    at_pole = where(is_pole(total) & (high > 0), cancelled, math.inf)
-    return where(is_pole(a) | is_pole(b), at_pole, result)
+    low, high, total = where(a < b, a, b), where(a < b, b, a), a + b
+    # `gamma(a + b)` and `gamma(low)` are reflected, so that a pole of the first is a smooth zero.
+    is_reflected, poles_cancel = total <= 0, is_pole(low) & is_pole(total)
+    sines = where(poles_cancel, alternating(high), _sine_over_pi(total) / _sine_over_pi(low))
+    size = exp(betaln(high, where(is_reflected, 1 - total, low)))
+    result = gammasgn(high) * where(is_reflected, sines, gammasgn(low)) * size
+    return where(is_pole(high) | (is_pole(low) & ~poles_cancel), math.inf, result)
 
 
 @op

@@ -21,7 +21,7 @@ from defgrad.tracer.intake import ArrayLike
 def real(x: ArrayLike) -> Array:
     """`x` in the default float, or a wider one. SciPy's distributions widen float32 too."""
     array = basic.operand(x)
-    require_kind("A distribution", array.dtype, "biuf")
+    require_kind("scipy.stats", array.dtype, "biuf")
     default = options().default_float
     is_wider = array.dtype.kind == "f" and array.dtype.itemsize > default.itemsize
     return array if is_wider else basic.cast(array, default)

@@ -70,9 +70,8 @@ class Normal(Frozen):
         self._null, self._cutoff, self._rank, self._log_root = None, None, float(size), 0.0
         matrix = self._spread
         if matrix.ndim == 2 or allow_singular:
-            # SciPy reads the lower triangle. The gradient is that of the symmetric part.
-            matrix = (self.cov + self.cov.T) / 2
-            matrix += stop_grad(ops.tril(self.cov) + ops.tril(self.cov, -1).T - matrix)
+            # SciPy reads only the lower triangle.
+            matrix = where(ops.tri(size, dtype=bool), self.cov, self.cov.T)
         self._factorise(self._filled(matrix) if allow_singular else matrix)
 
     def _filled(self, cov: Array) -> Array:

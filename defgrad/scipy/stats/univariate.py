@@ -25,7 +25,7 @@ from defgrad.scipy.stats.frozen import Frozen, real
 from defgrad.tracer.array import Array
 from defgrad.upcalls import runtime
 
-_FAMILIES = continuous.FAMILIES | discrete.FAMILIES
+FAMILIES = continuous.FAMILIES | discrete.FAMILIES
 #: A distribution function's values below the support and above it.
 _TAILS = {"cdf": (0, 1), "sf": (1, 0), "logcdf": (-math.inf, 0), "logsf": (0, -math.inf)}
 _OF_A_POINT = ("pdf", "logpdf", "pmf", "logpmf", *_TAILS, "ppf", "isf", "interval")
@@ -75,9 +75,11 @@ def _moment(method: str, family: Family, loc: Array, scale: Array) -> Array:
 
 
 @op
-def _evaluated(method: str, kind: type[Family], point: Any, *parameters: Any) -> Array:
+def evaluated(method: str, kind: type[Family], point: Any, *parameters: Any) -> Array:
     """`parameters` are the shapes, `loc` and `scale`. They are not broadcast until they must be."""
-    x, *shapes, loc, scale = basic.promote(*map(real, (point, *parameters)))
+    # What depends on concrete data alone, such as `gammaln(k + 1)`, is computed while tracing.
+    operands = [real(y) for y in (point, *parameters)]
+    x, *shapes, loc, scale = (basic.cast(y, basic.common_dtype(*operands)) for y in operands)
     shape = basic.common_shape(*(y.shape for y in (x, *shapes, loc, scale)))
     family = kind(*shapes)
     valid, scale = family.is_valid() & (scale > 0) & (loc == loc), scale * family.unit
@@ -85,7 +87,7 @@ def _evaluated(method: str, kind: type[Family], point: Any, *parameters: Any) ->
         result = loc + scale * _quantile(method, family, x)
     elif method in _OF_A_POINT:
         z = _standardised(family, x, loc, scale)
-        valid &= z == z
+        valid = valid & (z == z)
         result = (
             _tail(method, family, z) if method in _TAILS else _density(method, family, z, scale)
         )
@@ -94,12 +96,12 @@ def _evaluated(method: str, kind: type[Family], point: Any, *parameters: Any) ->
     return basic.broadcast(where(valid, constant_if_infinite(result), math.nan), shape)
 
 
-rules.rule(_evaluated)(rules.elementwise)
+rules.rule(evaluated)(rules.elementwise)
 
 
 def _called(method: str, kind: type[Family], point: Any, *parameters: Any) -> Any:
     def ppf(q: Any) -> Array:
-        return _evaluated("ppf", kind, q, *parameters)
+        return evaluated("ppf", kind, q, *parameters)
 
     if method == "interval":
         mass = real(point)
@@ -108,7 +110,7 @@ def _called(method: str, kind: type[Family], point: Any, *parameters: Any) -> An
         return ppf((1 - mass) / 2), ppf((1 + mass) / 2)
     if method == "support":
         return ppf(0) + issubclass(kind, discrete.Discrete), ppf(1)
-    return ppf(0.5) if method == "median" else _evaluated(method, kind, point, *parameters)
+    return ppf(0.5) if method == "median" else evaluated(method, kind, point, *parameters)
 
 
 def _signature(dist: Any, leading: list[str]) -> inspect.Signature:
@@ -131,7 +133,7 @@ def _public(dist: Any) -> Any:
 def _method(original: Any, dist: Any, /, *args: Any, **kwargs: Any) -> Any:
     """`original` is a method of all continuous or all discrete distributions."""
     method, public = original.__name__, _public(dist)
-    kind = _FAMILIES.get(dist.name) if public is getattr(scipy.stats, dist.name, None) else None
+    kind = FAMILIES.get(dist.name) if public is getattr(scipy.stats, dist.name, None) else None
     if kind is None or not reaches_traced((args, kwargs)):
         # A subclass may have the user's code in it.
         snapshots.anything_may_change()
@@ -179,4 +181,4 @@ for _name, _originals in _methods_of(scipy.stats.norm, scipy.stats.poisson).item
         register(_original, functools.partial(_method, _original))
     for _original in _FROZEN_METHODS[_name]:
         register(_original, functools.partial(_frozen_method, _original))
-COVERED.extend(f"scipy.stats.{name}" for name in _FAMILIES)
+COVERED.extend(f"scipy.stats.{name}" for name in FAMILIES)
