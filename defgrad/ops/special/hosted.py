@@ -50,7 +50,7 @@ def _faddeeva(special: Any, z: NDArray[Any], order: int) -> NDArray[Any]:
         return w  # type: ignore[no-any-return]
     terms = [math.perm(2 * k, k) / 4**k * math.perm(2 * k + order, order) for k in range(30)]
     series = np.polynomial.polynomial.polyval(1 / z**2, terms) / z * (-1 / z) ** order
-    return np.where(is_far, 1j / math.sqrt(math.pi) * series, w)
+    return np.asarray(np.where(is_far, 1j / math.sqrt(math.pi) * series, w), complex)
 
 
 def _computed(name: str, option: int, *xs: NDArray[Any]) -> NDArray[Any]:

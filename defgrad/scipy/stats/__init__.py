@@ -2,7 +2,7 @@
 
 `continuous` and `discrete` have the formulas of each standard distribution, and `univariate` adds
 `loc`, `scale` and the edges to them all. `multivariate` has the distributions of vectors, and
-`summaries` the statistics of a sample. A distribution with traced parameters is a `frozen.Frozen`.
+`summaries` the statistics of a sample. `frozen` holds traced parameters.
 """
 
 from __future__ import annotations

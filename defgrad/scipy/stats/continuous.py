@@ -67,7 +67,14 @@ class _Positive(Family):
 
 
 class Normal(_Symmetric):
-    cdf, logcdf, ppf = staticmethod(ndtr), staticmethod(log_ndtr), staticmethod(special.ndtri)
+    def cdf(self, x: Array) -> Array:
+        return ndtr(x)
+
+    def logcdf(self, x: Array) -> Array:
+        return log_ndtr(x)
+
+    def ppf(self, q: Array) -> Array:
+        return special.ndtri(q)
 
     def logpdf(self, x: Array) -> Array:
         return -0.5 * x * x - LOG_ROOT_TWO_PI
@@ -153,8 +160,14 @@ class Cauchy(_Symmetric):
 
 
 class Logistic(_Symmetric):
-    cdf, logcdf = staticmethod(special.expit), staticmethod(special.log_expit)
-    ppf = staticmethod(special.logit)
+    def cdf(self, x: Array) -> Array:
+        return special.expit(x)
+
+    def logcdf(self, x: Array) -> Array:
+        return special.log_expit(x)
+
+    def ppf(self, q: Array) -> Array:
+        return special.logit(q)
 
     def logpdf(self, x: Array) -> Array:
         return self.logcdf(x) + self.logsf(x)

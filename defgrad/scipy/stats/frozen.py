@@ -27,14 +27,14 @@ def real(x: ArrayLike) -> Array:
     return array if is_wider else basic.cast(array, default)
 
 
-class Frozen:
+class FrozenDistribution:
     """SciPy's distribution `dist` with `args` and `kwds`. It is a container of all but `dist`."""
 
     def __init__(self, dist: Any, /, *args: Any, **kwds: Any) -> None:
         self.dist, self.args, self.kwds = dist, args, kwds
 
     def __init_subclass__(cls) -> None:
-        tree.ADAPTERS[cls] = _Adapter
+        tree.ADAPTERS[cls] = _DistributionAdapter
 
     def _reaches(self) -> object:
         return [x for name, x in vars(self).items() if name != "dist"]
@@ -67,9 +67,9 @@ class Frozen:
         return refuse
 
 
-class _Adapter(tree.Adapter):
+class _DistributionAdapter(tree.Adapter):
     @staticmethod
-    def opened(node: Frozen) -> tuple[Any, dict[str, Any]]:
+    def opened(node: FrozenDistribution) -> tuple[Any, dict[str, Any]]:
         children = dict(vars(node))
         return (type(node), children.pop("dist")), children
 

@@ -22,7 +22,7 @@ from defgrad.ops.special import digamma, entr, gammaln, xlogy
 from defgrad.scipy.binding import COVERED
 from defgrad.scipy.stats.discrete import Binomial
 from defgrad.scipy.stats.family import LOG_ROOT_TWO_PI, constant_if_infinite
-from defgrad.scipy.stats.frozen import Frozen, real
+from defgrad.scipy.stats.frozen import FrozenDistribution, real
 from defgrad.tracer.array import Array
 
 #: Before 1.18, SciPy's `multinomial` replaces a last probability that does not complete the sum.
@@ -47,7 +47,14 @@ def _null_space(cov: Array) -> tuple[Array, Array]:
     return projector + where((values <= cutoff).any(), turning - stop_grad(turning), 0), cutoff
 
 
-class Normal(Frozen):
+class MultivariateNormal(FrozenDistribution):
+    #: With `allow_singular`, what `_null_space` gives.
+    _null: Any
+    _cutoff: Any
+    _rank: Any
+    #: Half the logarithm of the product of the eigenvalues that are not zero.
+    _log_root: Any
+
     def __init__(self, mean: Any, cov: Any, allow_singular: Any = False) -> None:
         super().__init__(scipy.stats.multivariate_normal, mean, cov, allow_singular)
         if isinstance(cov, scipy.stats.Covariance):
@@ -80,7 +87,7 @@ class Normal(Frozen):
         missing = ops.round(stop_grad(ops.trace(self._null)))
         level = stop_grad(where(self._cutoff > 0, abs(cov).max(), 1))
         self._rank, self._log_root = self.dim - missing, -missing * log(level) / 2
-        return cov + level * self._null
+        return ops.add(cov, level * self._null)
 
     def _factorise(self, cov: Array) -> None:
         """The root is the Cholesky factor or, of a diagonal, the deviations."""
@@ -124,10 +131,10 @@ class Normal(Frozen):
 
     @op
     def entropy(self) -> Array:
-        return self._rank * (LOG_ROOT_TWO_PI + 0.5) + self._log_root
+        return real(self._rank * (LOG_ROOT_TWO_PI + 0.5) + self._log_root)
 
 
-class Dirichlet(Frozen):
+class Dirichlet(FrozenDistribution):
     def __init__(self, alpha: Any) -> None:
         super().__init__(scipy.stats.dirichlet, alpha)
         self.alpha = real(alpha)
@@ -181,7 +188,7 @@ class Dirichlet(Frozen):
         return self._log_norm() - ((self.alpha - 1) * expected_logs).sum()
 
 
-class Multinomial(Frozen):
+class Multinomial(FrozenDistribution):
     def __init__(self, n: Any, p: Any) -> None:
         super().__init__(scipy.stats.multinomial, n, p)
         self.n, self.p = ops.trunc(real(n)), real(p)
@@ -230,7 +237,10 @@ class Multinomial(Frozen):
 
 
 def _overload(
-    name: str, kind: type[Frozen], parameters: Callable[[Any], Any], *example: Any
+    name: str,
+    kind: Callable[..., FrozenDistribution],
+    parameters: Callable[[Any], Any],
+    *example: Any,
 ) -> None:
     """`parameters` gives those of one of SciPy's frozen distributions. `example` makes such a one."""
     dist, ours = getattr(scipy.stats, name), inspect.signature(kind).parameters
@@ -261,6 +271,8 @@ def _overload(
             register(theirs, when_traced(theirs, of_frozen(method), reaches_traced))
 
 
-_overload("multivariate_normal", Normal, lambda frozen: (frozen.mean, frozen.cov_object))
+_overload(
+    "multivariate_normal", MultivariateNormal, lambda frozen: (frozen.mean, frozen.cov_object)
+)
 _overload("dirichlet", Dirichlet, lambda frozen: (frozen.alpha,), [1, 1])
 _overload("multinomial", Multinomial, lambda frozen: (frozen.n, frozen.p), 1, [1])

@@ -21,7 +21,7 @@ from defgrad.ops.lengths import rules
 from defgrad.scipy.binding import COVERED
 from defgrad.scipy.stats import continuous, discrete
 from defgrad.scipy.stats.family import Family, constant_if_infinite
-from defgrad.scipy.stats.frozen import Frozen, real
+from defgrad.scipy.stats.frozen import FrozenDistribution, real
 from defgrad.tracer.array import Array
 from defgrad.upcalls import runtime
 
@@ -126,7 +126,7 @@ def _signature(dist: Any, leading: list[str]) -> inspect.Signature:
 
 def _public(dist: Any) -> Any:
     """Freezing copies a distribution. This is its original in `scipy.stats`, if it has one."""
-    found = getattr(scipy.stats, dist.name, None)
+    found = getattr(scipy.stats, dist.name, dist)
     return found if type(found) is type(dist) and (found.a, found.b) == (dist.a, dist.b) else dist
 
 
@@ -160,7 +160,7 @@ def _methods_of(*instances: Any) -> dict[str, list[Any]]:
 _FROZEN_METHODS = _methods_of(scipy.stats.norm(), scipy.stats.poisson(1))
 
 
-class Univariate(Frozen):
+class Univariate(FrozenDistribution):
     def __getattr__(self, name: str) -> Any:
         if name in _METHODS and hasattr(self.dist, name):
             return functools.partial(_frozen_method, _FROZEN_METHODS[name][0], self)
