@@ -16,7 +16,7 @@ from defgrad.flow.overloads import registry
 
 @pytest.fixture(autouse=True)
 def _forgotten_afterwards(monkeypatch):
-    registry._load_pending()
+    registry.load_pending()
     monkeypatch.setattr(registry, "_table", dict(registry._table))
     monkeypatch.setitem(registry.users, "an overload", ())
 
