@@ -38,13 +38,13 @@ _FORWARD_POWERS = {None: 0, "backward": 0, "ortho": 0.5, "forward": 1}
 _MOST_AXES = 3
 
 
-def _forward_power(norm: str | None) -> float:
+def forward_power(norm: str | None) -> float:
     if norm not in _FORWARD_POWERS:
         raise ArgumentError(f"`norm` is 'backward', 'ortho' or 'forward', not {norm!r}.")
     return _FORWARD_POWERS[norm]
 
 
-def _lengths(x: Array, s: _Ints, axes: _Ints, half: bool) -> dict[int, int]:
+def signal_lengths(x: Array, s: _Ints, axes: _Ints, half: bool) -> dict[int, int]:
     """The signal's length along each axis. With `half`, the last of them holds half a spectrum."""
     sizes = None if s is None else basic.as_shape(s)
     chosen = basic.many_axes(range(-len(sizes), 0) if axes is None and sizes else axes, x.ndim)
@@ -64,7 +64,7 @@ def _lengths(x: Array, s: _Ints, axes: _Ints, half: bool) -> dict[int, int]:
     return lengths
 
 
-def _fitted(x: Array, sizes: dict[int, int]) -> Array:
+def fitted(x: Array, sizes: dict[int, int]) -> Array:
     shape = [sizes.get(axis, size) for axis, size in enumerate(x.shape)]
     x = basic.sliced(x, [(0, min(pair), 1) for pair in zip(shape, x.shape, strict=True)])
     return basic.padded(x, [(0, new - old, 0) for new, old in zip(shape, x.shape, strict=True)])
@@ -81,11 +81,11 @@ def _transform(
             f"This transform takes a real signal, not {x._type}. Use `fft`, or `.real`."
         )
     x = basic.widened(x)
-    lengths = _lengths(x, s, axes, real and inverse)
+    lengths = signal_lengths(x, s, axes, real and inverse)
     chosen = tuple(lengths)
     if real and not chosen:
         raise ShapeError(f"A real transform needs an axis, and none of {x._type} was chosen.")
-    x = _fitted(
+    x = fitted(
         x, lengths | ({chosen[-1]: lengths[chosen[-1]] // 2 + 1} if real and inverse else {})
     )
     groups = [chosen[max(end - _MOST_AXES, 0) : end] for end in range(len(chosen), 0, -_MOST_AXES)]
@@ -95,7 +95,7 @@ def _transform(
         attrs = {"lengths": sizes, "inverse": inverse, "real": real and group == groups[0]}
         x = bind(prim.fft, basic.transpose(x, order), **attrs)
         x = basic.transpose(x, basic.inverse_permutation(order))
-    power = _forward_power(norm)
+    power = forward_power(norm)
     return x * math.prod(lengths.values()) ** (power if inverse else -power) if power else x
 
 
@@ -107,8 +107,8 @@ def _along(
     return _transform(x, None if n is None else [n], [axis], norm, inverse=inverse, real=real)
 
 
-def _swapped(norm: str | None) -> str:
-    return {0: "forward", 0.5: "ortho", 1: "backward"}[_forward_power(norm)]
+def swapped_norm(norm: str | None) -> str:
+    return {0: "forward", 0.5: "ortho", 1: "backward"}[forward_power(norm)]
 
 
 @op
@@ -148,7 +148,7 @@ def hfft(
     x: ArrayLike, /, n: int | None = None, axis: int = -1, norm: str | None = "backward"
 ) -> Array:
     """The real transform of a Hermitian signal, of which `x` is the first half."""
-    return irfft(basic.conj(basic.operand(x)), n, axis, _swapped(norm))
+    return irfft(basic.conj(basic.operand(x)), n, axis, swapped_norm(norm))
 
 
 @op
@@ -156,7 +156,7 @@ def ihfft(
     x: ArrayLike, /, n: int | None = None, axis: int = -1, norm: str | None = "backward"
 ) -> Array:
     """The inverse of `hfft`."""
-    return basic.conj(rfft(x, n, axis, _swapped(norm)))
+    return basic.conj(rfft(x, n, axis, swapped_norm(norm)))
 
 
 @op
