@@ -1,0 +1,3 @@
+"""Overloads of `scipy.ndimage`: linear `filters`, and `interpolation` with B-`splines`."""
+
+from defgrad.scipy.ndimage import filters, interpolation

@@ -1,0 +1,3 @@
+"""Overloads of `scipy.signal`: `convolution` for finite kernels, and `recursive` for IIR filters."""
+
+from defgrad.scipy.signal import convolution, recursive
