@@ -20,20 +20,14 @@ from defgrad import ops
 from defgrad.compiler.transforms.vmap import vmap
 from defgrad.errors import ArgumentError, DTypeError, ShapeError
 from defgrad.flow.overloads.registry import converting
-from defgrad.ir import prim
 from defgrad.ir.types import FLOAT64, INT64, is_complex
 from defgrad.ops.core import basic, effects, padded
 from defgrad.ops.indexing.in_place import rewrite
 from defgrad.scipy.binding import overloads, unsupported
+from defgrad.scipy.blocks import by_blocks
 from defgrad.scipy.stencils import fixed
-from defgrad.tracer import staging
 from defgrad.tracer.array import Array, is_traced
 from defgrad.tracer.lifting import as_traced
-
-#: A block has about this many differences, which is what a native kernel takes.
-_BLOCK = 2**16
-#: Up to this many blocks' worth are made at once.
-_MOST_AT_ONCE = 4
 
 
 def _sum(terms: Array, w: Array | None = None) -> Array:
@@ -158,24 +152,14 @@ def _settings(metric: Callable[..., Array], given: dict[str, Any], *sets: Array)
 
 def _table(metric: Callable[..., Array], xs: Array, ys: Array, options: dict[str, Any]) -> Array:
     """The distance from each row of `xs` to each row of `ys`."""
-    xs, columns = as_traced(xs), as_traced(ys).T[:, None, :]
+    columns = as_traced(ys).T[:, None, :]
 
-    def from_rows(rows: Array) -> Array:
-        return metric(rows.T[:, :, None], columns, **options)
+    def from_rows(rows: list[Array]) -> Array:
+        return metric(rows[0].T[:, :, None], columns, **options)
 
-    if metric in (_cosine, _correlation) or len(xs) * ys.size <= _MOST_AT_ONCE * _BLOCK:
-        return from_rows(xs)
-    height = max(_BLOCK // ys.size, 1)
-    count = -(-len(xs) // height)
-    blocks = ops.pad(xs, {0: (0, count * height - len(xs))}, "edge").reshape(count, height, -1)
-
-    def step(_: list[Array], rows: list[Array]) -> list[Array]:
-        return staging.enclosed(
-            prim.checkpoint, lambda: [from_rows(rows[0])], policy="all", recomputes=False
-        )
-
-    (table,) = staging.scan(step, [], [blocks], count)
-    return basic.reshape(table, (count * height, len(ys)))[: len(xs)]
+    if metric in (_cosine, _correlation):
+        return from_rows([xs])
+    return by_blocks(from_rows, [xs], ys.size)
 
 
 def _named(function: Any, metric: Any) -> Callable[..., Array]:

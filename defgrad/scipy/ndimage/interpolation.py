@@ -60,7 +60,7 @@ def _resampled(
     dtype = output_dtype(output, x)
     x = basic.cast(x, working_dtype(x, dtype))
     fill = basic.cast(basic.operand(cval), x.dtype)
-    spline = Spline.through(x, len(positions), _order(order), mode, fill, bool(prefilter))
+    spline = Spline(x, len(positions), _order(order), mode, fill, bool(prefilter))
     values = spline.on_grid(positions) if is_grid else spline.at_points(positions)
     if is_integer(dtype):
         values = ops.clip(values + ops.copysign(0.5, values), *map(float, basic.extremes(dtype)))

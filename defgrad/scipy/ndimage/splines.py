@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.ndimage
 
 from defgrad import ops
-from defgrad.ir import prim
-from defgrad.ir.types import INT64
+from defgrad.ir.types import INT64, real_dtype
 from defgrad.ops.core import basic
+from defgrad.scipy.blocks import by_blocks
 from defgrad.scipy.stencils import extended, on_axes, require_mode, slid
 from defgrad.tracer.array import Array
-from defgrad.tracer.bind import bind
 from defgrad.tracer.lifting import as_traced
 
 #: For each order, how far the prefilter's response reaches before it is below rounding.
@@ -50,130 +50,117 @@ def prefiltered(x: Array, order: int, axis: int, mode: str) -> Array:
     return slid(extended(x, {axis: (reach, reach)}, _SYMMETRIES.get(mode, "mirror")), weights)
 
 
-def _basis(fraction: Array, order: int) -> Array:
+def _basis(fraction: Array, order: int) -> list[Array]:
     """The `order + 1` B-splines that are not zero at a point, by Cox and de Boor's recurrence."""
-    splines: list[Any] = [1]
+    splines = [ops.ones_like(fraction)]
     for degree in range(1, order + 1):
         rising = [0, *((fraction + (degree - 1 - j)) * b for j, b in enumerate(splines))]
         falling = [*((j + 1 - fraction) * b for j, b in enumerate(splines)), 0]
         splines = [(up + down) * (1 / degree) for up, down in zip(rising, falling, strict=True)]
-    return basic.stack(splines)
+    return splines
 
 
-def _period(n: int, mode: str) -> int:
-    return max({"mirror": 2 * n - 2, "reflect": 2 * n, "wrap": n}[mode], 1)
+def _folded(position: Array, n: int, mode: str) -> Array:
+    """The position between -1 and `n` where a periodic mode has the same value."""
+    span = max(n - 1, 1)
+    if mode == "wrap":
+        # The first and last samples coincide. A point there belongs to the side that it came from.
+        beyond = ops.where(position > span, position % span, position)
+        return ops.where(position < 0, span - -position % span, beyond)
+    if mode == "grid-wrap":
+        return position % n
+    # Order 0 rounds a tie up after the reflection, so it matters where exactly that begins.
+    if mode == "mirror":
+        turn, position = ops.where(position < 0, span, n), abs(position) % (2 * span)
+        return ops.where(position < turn, position, 2 * span - position)
+    position = position % (2 * n)
+    return ops.where(position < n, position, 2 * n - 1 - position)
 
 
 class _Taps(NamedTuple):
-    """What points read along one axis. The taps are the first axis of `indices` and `weights`."""
+    """What points read along one axis."""
 
-    indices: Array
-    #: At order 0 there are none.
-    weights: Array | None
+    #: The first of the `order + 1` coefficients.
+    first: Array
+    weights: list[Array]
     #: Where this is false, the result is `cval`.
     inside: Array
 
 
-def _taps(position: Array, n: int, order: int, mode: str) -> _Taps:
-    symmetry = _SYMMETRIES.get(mode, "mirror")
-    period, is_clamped = _period(n, symmetry), mode in _MARGINS
-    if is_clamped:
-        inside = basic.operand(True)
-        position = ops.clip(position, -order - 1, n + order)
-    else:
-        inside = (
-            (position >= 0) & (position <= n - 1) if mode == "constant" else ops.isfinite(position)
-        )
-        position = basic.keep(inside, position)
-    if mode == "wrap":
-        # The first and last samples coincide. A point there belongs to the side that it came from.
-        span = max(n - 1, 1)
-        position = ops.where(
-            position < 0,
-            span - -position % span,
-            ops.where(position > span, position % span, position),
-        )
-    elif order == 0 and mode != "constant" and not is_clamped and symmetry != "wrap":
-        # A tie is rounded up after the reflection.
-        turn = ops.where(position < 0, n - 1, n) if symmetry == "mirror" else n
-        position = (abs(position) if symmetry == "mirror" else position) % period
-        position = ops.where(position < turn, position, period - (symmetry == "reflect") - position)
-    centred = position if order % 2 else position + 0.5
-    cell = ops.floor(centred)
-    if order == 1 and mode in ("constant", "wrap"):
-        # The last sample takes the slope of the cell before it, since none comes after.
-        cell = ops.minimum(cell, n - 2)
-    first = basic.cast(ops.where(ops.isnan(cell), -1, cell), INT64) - order // 2
-    indices = first + basic.iota((order + 1, *first.shape), 0)
-    if is_clamped:
-        indices = ops.clip(indices, 0, n - 1)
-    else:
-        if mode not in ("constant", "wrap") or n <= order + 1:
-            indices = indices % period
-        elif symmetry == "mirror":
-            indices = abs(indices)
-        indices = ops.where(indices < n, indices, period - (symmetry == "reflect") - indices)
-    return _Taps(indices, _basis(centred - cell, order) if order else None, inside)
+class Spline:
+    """The spline through `x` along its first `rank` axes. Any others are a batch."""
 
-
-def _combined(values: Array, weights: Array | None, axes: Sequence[int]) -> Array:
-    """Sum over the taps, which are the first axis of `values`. `weights` lie along `axes`."""
-    if weights is None:
-        return values[0]
-    return basic.total(
-        values * basic.expand(basic.cast(weights, values.dtype), values.shape, axes), [0]
-    )
-
-
-class Spline(NamedTuple):
-    """A spline along the leading axes of `coefficients`. Any others are a batch."""
-
-    coefficients: Array
-    order: int
-    mode: str
-    cval: Array
-    #: How many coefficients come before that of the first sample.
-    margin: int
-
-    @classmethod
-    def through(
-        cls, x: Array, rank: int, order: int, mode: str, cval: Array, prefilter: bool
-    ) -> Spline:
+    def __init__(
+        self, x: Array, rank: int, order: int, mode: str, cval: Array, prefilter: bool
+    ) -> None:
         require_mode(mode)
-        x, margin = as_traced(x), 0
-        if prefilter and order > 1:
-            margin = _MARGINS.get(mode, 0)
-            x = extended(x, dict.fromkeys(range(rank), (margin, margin)), mode, cval)
-            for axis in range(rank):
-                x = prefiltered(x, order, axis, mode)
-        if mode == "grid-constant":
-            # With a border of `cval`, a tap outside can be clamped as in the mode "nearest".
-            x, margin = extended(x, dict.fromkeys(range(rank), (1, 1)), mode, cval), margin + 1
-        return cls(x, order, mode, cval, margin)
+        self.order, self.mode, self.cval = order, mode, cval
+        x, axes = as_traced(x), range(rank)
+        self.margin = _MARGINS.get(mode, 0) if prefilter and order > 1 else 0
+        x = extended(x, dict.fromkeys(axes, (self.margin, self.margin)), mode, cval)
+        for axis in axes if prefilter and order > 1 else ():
+            x = prefiltered(x, order, axis, mode)
+        self.lengths = x.shape[:rank]
+        # With this border, the taps of each point are consecutive and in bounds.
+        self.border = order + 2
+        beyond = mode if mode in _MARGINS else _SYMMETRIES.get(mode, "mirror")
+        self.coefficients = extended(x, dict.fromkeys(axes, (self.border,) * 2), beyond, cval)
 
-    def _taps(self, positions: Sequence[Array]) -> list[_Taps]:
-        pairs = zip(positions, self.coefficients.shape, strict=False)
-        return [_taps(as_traced(x) + self.margin, n, self.order, self.mode) for x, n in pairs]
+    def _taps(self, position: Array, n: int) -> _Taps:
+        order, mode, position = self.order, self.mode, as_traced(position) + self.margin
+        if mode in _MARGINS:
+            inside, reach = basic.operand(True), order // 2 + 1
+            position = ops.clip(position, -reach - 1, n + reach - 1)
+        elif mode == "constant":
+            inside = (position >= 0) & (position <= n - 1)
+            position = basic.keep(inside, position)
+        else:
+            inside = ops.isfinite(position)
+            position = _folded(basic.keep(inside, position), n, mode)
+        centred = position if order % 2 else position + 0.5
+        cell = ops.floor(centred)
+        if order == 1 and mode in ("constant", "wrap"):
+            # The last sample takes the slope of the cell before it, since none comes after.
+            cell = ops.minimum(cell, n - 2)
+        first = basic.cast(ops.where(ops.isnan(cell), -1, cell), INT64) + (self.border - order // 2)
+        fraction = basic.cast(centred - cell, real_dtype(self.cval.dtype))
+        return _Taps(first, _basis(fraction, order), inside)
 
     def at_points(self, positions: Sequence[Array]) -> Array:
         """The values at points, whose coordinates along each axis are arrays of one shape."""
-        taps, rank, points = self._taps(positions), len(positions), positions[0].shape
-        shape, trailing = (self.order + 1,) * rank + points, range(rank, rank + len(points))
-        indices = [basic.expand(x.indices, shape, [i, *trailing]) for i, x in enumerate(taps)]
-        values = bind(
-            prim.gather, self.coefficients, *indices, axes=tuple(range(rank)), in_bounds=True
-        )
-        for done, along in enumerate(taps):
-            values = _combined(values, along.weights, [0, *(axis - done for axis in trailing)])
-        inside = functools.reduce(operator.and_, (x.inside for x in taps))
-        return ops.where(basic.expand(inside, values.shape, range(inside.ndim)), values, self.cval)
+        rank, shape = len(positions), self.coefficients.shape
+        table = basic.reshape(self.coefficients, (math.prod(shape[:rank]), *shape[rank:]))
+        strides = [math.prod(shape[axis + 1 : rank]) for axis in range(rank)]
+        offsets = np.tensordot(strides, np.indices((self.order + 1,) * rank), 1)[..., None]
+
+        def at_block(block: list[Array]) -> Array:
+            taps = list(map(self._taps, block, self.lengths))
+            start = sum(x.first * stride for x, stride in zip(taps, strides, strict=True))
+            values = basic.rows_at(table, basic.operand(offsets) + start)
+            for axis, along in enumerate(taps):
+                weights = basic.stack(along.weights)
+                values = basic.total(
+                    values * basic.expand(weights, values.shape, [0, rank - axis]), [0]
+                )
+            inside = functools.reduce(operator.and_, (x.inside for x in taps))
+            return ops.where(
+                basic.expand(inside, values.shape, range(inside.ndim)), values, self.cval
+            )
+
+        work = offsets.size * math.prod(shape[rank:])
+        values = by_blocks(at_block, list(map(basic.flat, positions)), work)
+        return basic.reshape(values, positions[0].shape + shape[rank:])
 
     def on_grid(self, positions: Sequence[Array]) -> Array:
         """The values at each combination of `positions`, one vector an axis. It goes axis by axis."""
-        values, taps = self.coefficients, self._taps(positions)
+        values, taps = self.coefficients, list(map(self._taps, positions, self.lengths))
         for axis, along in enumerate(taps):
-            picked = basic.move_axis(ops.take(values, along.indices, axis, mode="clip"), axis, 0)
-            values = _combined(picked, along.weights, [0, axis + 1])
+            rows = basic.move_axis(values, axis, 0)
+            terms = [
+                basic.rows_at(rows, along.first + k) * on_axes(weight, (0,), rows.ndim)
+                for k, weight in enumerate(along.weights)
+            ]
+            values = basic.move_axis(functools.reduce(operator.add, terms), 0, axis)
         for axis, along in enumerate(taps):
             inside = basic.expand(along.inside, values.shape, [axis] * along.inside.ndim)
             values = ops.where(inside, values, self.cval)
