@@ -6,7 +6,6 @@ import functools
 import math
 import operator
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 import scipy.ndimage
@@ -50,14 +49,14 @@ def prefiltered(x: Array, order: int, axis: int, mode: str) -> Array:
     return slid(extended(x, {axis: (reach, reach)}, _SYMMETRIES.get(mode, "mirror")), weights)
 
 
-def _basis(fraction: Array, order: int) -> list[Array]:
+def _basis(fraction: Array, order: int) -> Array:
     """The `order + 1` B-splines that are not zero at a point, by Cox and de Boor's recurrence."""
     splines = [ops.ones_like(fraction)]
     for degree in range(1, order + 1):
         rising = [0, *((fraction + (degree - 1 - j)) * b for j, b in enumerate(splines))]
         falling = [*((j + 1 - fraction) * b for j, b in enumerate(splines)), 0]
         splines = [(up + down) * (1 / degree) for up, down in zip(rising, falling, strict=True)]
-    return splines
+    return basic.stack(splines)
 
 
 def _folded(position: Array, n: int, mode: str) -> Array:
@@ -75,16 +74,6 @@ def _folded(position: Array, n: int, mode: str) -> Array:
         return ops.where(position < turn, position, 2 * span - position)
     position = position % (2 * n)
     return ops.where(position < n, position, 2 * n - 1 - position)
-
-
-class _Taps(NamedTuple):
-    """What points read along one axis."""
-
-    #: The first of the `order + 1` coefficients.
-    first: Array
-    weights: list[Array]
-    #: Where this is false, the result is `cval`.
-    inside: Array
 
 
 class Spline:
@@ -106,62 +95,58 @@ class Spline:
         beyond = mode if mode in _MARGINS else _SYMMETRIES.get(mode, "mirror")
         self.coefficients = extended(x, dict.fromkeys(axes, (self.border,) * 2), beyond, cval)
 
-    def _taps(self, position: Array, n: int) -> _Taps:
-        order, mode, position = self.order, self.mode, as_traced(position) + self.margin
+    def _inside(self, position: Array, n: int) -> Array:
+        """Where this is false, the result is `cval`."""
+        if self.mode == "constant":
+            return (position >= 0) & (position <= n - 1)
+        return ops.isfinite(position) | (self.mode in _MARGINS)
+
+    def _taps(self, position: Array, n: int) -> tuple[Array, Array]:
+        """The first of the `order + 1` coefficients that each point reads, and their weights."""
+        order, mode = self.order, self.mode
+        position = basic.keep(self._inside(position, n), position)
         if mode in _MARGINS:
-            inside, reach = basic.operand(True), order // 2 + 1
-            position = ops.clip(position, -reach - 1, n + reach - 1)
-        elif mode == "constant":
-            inside = (position >= 0) & (position <= n - 1)
-            position = basic.keep(inside, position)
-        else:
-            inside = ops.isfinite(position)
-            position = _folded(basic.keep(inside, position), n, mode)
+            position = ops.clip(position + self.margin, -(order // 2) - 2, n + order // 2)
+        elif mode != "constant":
+            position = _folded(position, n, mode)
         centred = position if order % 2 else position + 0.5
         cell = ops.floor(centred)
         if order == 1 and mode in ("constant", "wrap"):
             # The last sample takes the slope of the cell before it, since none comes after.
             cell = ops.minimum(cell, n - 2)
         first = basic.cast(ops.where(ops.isnan(cell), -1, cell), INT64) + (self.border - order // 2)
-        fraction = basic.cast(centred - cell, real_dtype(self.cval.dtype))
-        return _Taps(first, _basis(fraction, order), inside)
+        return first, _basis(basic.cast(centred - cell, real_dtype(self.cval.dtype)), order)
 
-    def at_points(self, positions: Sequence[Array]) -> Array:
-        """The values at points, whose coordinates along each axis are arrays of one shape."""
-        rank, shape = len(positions), self.coefficients.shape
-        table = basic.reshape(self.coefficients, (math.prod(shape[:rank]), *shape[rank:]))
-        strides = [math.prod(shape[axis + 1 : rank]) for axis in range(rank)]
+    def _sampled(self, x: Array, positions: Sequence[Array], lengths: Sequence[int]) -> Array:
+        """Interpolate along the leading axes of the coefficients `x`, at vectors of positions."""
+        rank = len(positions)
+        table = basic.reshape(x, (math.prod(x.shape[:rank]), *x.shape[rank:]))
+        strides = [math.prod(x.shape[axis + 1 : rank]) for axis in range(rank)]
         offsets = np.tensordot(strides, np.indices((self.order + 1,) * rank), 1)[..., None]
 
         def at_block(block: list[Array]) -> Array:
-            taps = list(map(self._taps, block, self.lengths))
-            start = sum(x.first * stride for x, stride in zip(taps, strides, strict=True))
+            firsts, weights = zip(*map(self._taps, block, lengths), strict=True)
+            start = sum(map(operator.mul, firsts, strides))
             values = basic.rows_at(table, basic.operand(offsets) + start)
-            for axis, along in enumerate(taps):
-                weights = basic.stack(along.weights)
-                values = basic.total(
-                    values * basic.expand(weights, values.shape, [0, rank - axis]), [0]
-                )
-            inside = functools.reduce(operator.and_, (x.inside for x in taps))
-            return ops.where(
-                basic.expand(inside, values.shape, range(inside.ndim)), values, self.cval
-            )
+            for axis, weight in enumerate(weights):
+                values = ops.sum(values * basic.expand(weight, values.shape, [0, rank - axis]), 0)
+            return values
 
-        work = offsets.size * math.prod(shape[rank:])
-        values = by_blocks(at_block, list(map(basic.flat, positions)), work)
-        return basic.reshape(values, positions[0].shape + shape[rank:])
+        return by_blocks(at_block, positions, offsets.size * math.prod(x.shape[rank:]))
+
+    def at_points(self, positions: Sequence[Array]) -> Array:
+        """The values at points, whose coordinates along each axis are arrays of one shape."""
+        points = list(map(basic.flat, positions))
+        values = self._sampled(self.coefficients, points, self.lengths)
+        inside = functools.reduce(operator.and_, map(self._inside, points, self.lengths))
+        values = ops.where(on_axes(inside, (0,), values.ndim), values, self.cval)
+        return basic.reshape(values, positions[0].shape + values.shape[1:])
 
     def on_grid(self, positions: Sequence[Array]) -> Array:
         """The values at each combination of `positions`, one vector an axis. It goes axis by axis."""
-        values, taps = self.coefficients, list(map(self._taps, positions, self.lengths))
-        for axis, along in enumerate(taps):
-            rows = basic.move_axis(values, axis, 0)
-            terms = [
-                basic.rows_at(rows, along.first + k) * on_axes(weight, (0,), rows.ndim)
-                for k, weight in enumerate(along.weights)
-            ]
-            values = basic.move_axis(functools.reduce(operator.add, terms), 0, axis)
-        for axis, along in enumerate(taps):
-            inside = basic.expand(along.inside, values.shape, [axis] * along.inside.ndim)
-            values = ops.where(inside, values, self.cval)
+        values = self.coefficients
+        for points, n in zip(positions, self.lengths, strict=True):
+            values = basic.move_axis(self._sampled(values, [points], [n]), 0, values.ndim - 1)
+        for axis, inside in enumerate(map(self._inside, positions, self.lengths)):
+            values = ops.where(on_axes(inside, (axis,), values.ndim), values, self.cval)
         return values
