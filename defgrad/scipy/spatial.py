@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import inspect
 import math
-import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -25,9 +24,11 @@ from defgrad.ops.core import basic, effects, padded
 from defgrad.ops.indexing.in_place import rewrite
 from defgrad.scipy.binding import overloads, unsupported
 from defgrad.scipy.blocks import by_blocks
+from defgrad.scipy.outputs import overloads_writer
 from defgrad.scipy.stencils import fixed
 from defgrad.tracer.array import Array, is_traced
 from defgrad.tracer.lifting import as_traced
+from defgrad.tracer.promotion import inexact_dtype
 
 
 def _sum(terms: Array, w: Array | None = None) -> Array:
@@ -83,7 +84,7 @@ def _braycurtis(u: Array, v: Array, w: Array | None = None) -> Array:
 
 
 def _hamming(u: Array, v: Array, w: Array | None = None) -> Array:
-    return _sum(basic.cast(u != v, u.dtype), w) / (len(u) if w is None else _sum(w))
+    return _sum(basic.cast(u != v, u.dtype), w) / (u.shape[0] if w is None else _sum(w))
 
 
 def _cosine(u: Array, v: Array, w: Array | None = None) -> Array:
@@ -94,7 +95,7 @@ def _cosine(u: Array, v: Array, w: Array | None = None) -> Array:
 
 
 def _correlation(u: Array, v: Array, w: Array | None = None) -> Array:
-    total = len(u) if w is None else _sum(w)
+    total = u.shape[0] if w is None else _sum(w)
     return _cosine(u - _sum(u, w) / total, v - _sum(v, w) / total, w)
 
 
@@ -127,7 +128,7 @@ def _points(x: Any, name: str) -> Array:
 
 def _settings(metric: Callable[..., Array], given: dict[str, Any], *sets: Array) -> dict[str, Any]:
     """The options of `metric`, checked, and with the defaults that come from the points in `sets`."""
-    known, width = list(inspect.signature(metric).parameters)[2:], operator.index(sets[0].shape[1])
+    known, width = list(inspect.signature(metric).parameters)[2:], sets[0].shape[1]
     if unknown := given.keys() - known:
         raise TypeError(f"This metric takes {' and '.join(known)}, but not `{unknown.pop()}`.")
     options = {name: basic.cast(fixed(x), FLOAT64) for name, x in given.items() if x is not None}
@@ -175,6 +176,12 @@ def _of_pair(metric: Callable[..., Any], options: dict[str, Any]) -> Callable[..
     return lambda u, v: basic.operand(converting(metric)(u, v, **options), FLOAT64)
 
 
+def _filled(points: Array) -> Array:
+    """Where the number of points is traced, the padding repeats one, which every metric can take."""
+    data = padded.data_of(points)
+    return ops.where(padded.valid(points), data, data[:1]) if padded.is_padded(points) else data
+
+
 def _stored(result: Array, out: Any) -> Array:
     if out is not None:
         if fixed(out)._type != result._type:
@@ -183,7 +190,7 @@ def _stored(result: Array, out: Any) -> Array:
     return result
 
 
-@overloads(distance.cdist)
+@overloads_writer(distance.cdist)
 def cdist(XA: Any, XB: Any, metric: Any, out: Any, kwargs: dict[str, Any]) -> Array:
     xs, ys = _points(XA, "XA"), _points(XB, "XB")
     if len(set(widths := basic.as_shape([xs.shape[1], ys.shape[1]]))) > 1:
@@ -192,14 +199,7 @@ def cdist(XA: Any, XB: Any, metric: Any, out: Any, kwargs: dict[str, Any]) -> Ar
         pair = _of_pair(metric, kwargs)
         return _stored(vmap(vmap(pair, in_axes=(None, 0)), in_axes=(0, None))(xs, ys), out)
     formula = _named(distance.cdist, metric)
-    # Where the number of points is traced, the padding repeats a point, which every metric can take.
-    rows = [
-        ops.where(padded.valid(z), padded.data_of(z), padded.data_of(z)[:1])
-        if padded.is_padded(z)
-        else z
-        for z in (xs, ys)
-    ]
-    table = _table(formula, rows[0], rows[1], _settings(formula, kwargs, xs, ys))
+    table = _table(formula, _filled(xs), _filled(ys), _settings(formula, kwargs, xs, ys))
     return _stored(padded.with_lengths(table, [padded.lengths_of(z)[0] for z in (xs, ys)]), out)
 
 
@@ -230,7 +230,7 @@ def _condensed(table: Array) -> Array:
     return basic.rows_at(basic.flat(table), i * len(table) + j)
 
 
-@overloads(distance.pdist)
+@overloads_writer(distance.pdist)
 def pdist(X: Any, metric: Any, out: Any, kwargs: dict[str, Any]) -> Array:
     xs = _points(fixed(X), "X")
     if len(xs) < 2:
@@ -267,22 +267,27 @@ def squareform(X: Any, force: str, checks: Any) -> Array:
     return basic.keep(i != j, basic.rows_at(x, ops.maximum(index, 0)))
 
 
-def _overload_pair(name: str) -> None:
+def _overload_pair(formula: Callable[..., Array], name: str) -> None:
     def between(u: Any, v: Any, **options: Any) -> Array:
-        x, y = fixed(u), fixed(v)
+        x, y = basic.operand(u), basic.operand(v)
         if x.ndim != 1 or y.ndim != 1:
-            raise ShapeError(f"`{name}` takes two vectors, not {x._type} and {y._type}.")
-        x, y = basic.aligned(x, y, inexact=True)
-        dtype = basic.common_dtype(x, *(z for z in options.values() if z is not None))
-        return basic.cast(cdist(x[None], y[None], name, None, options)[0, 0], dtype)
+            raise ShapeError(
+                f"`{name}` takes two vectors, not arrays of {x.ndim} and {y.ndim} axes."
+            )
+        given = (z for z in options.values() if z is not None)
+        dtype = inexact_dtype(basic.common_dtype(x, y, *given))
+        rows = [_points(z[None], name) for z in (x, y)]
+        settings = _settings(formula, options, *rows)
+        return basic.cast(formula(*(z.T[:, :, None] for z in rows), **settings)[0, 0], dtype)
 
+    between.__name__ = name
     # `overloads` passes on the parameters that it finds in the signature.
-    options = ["u", "v", *list(inspect.signature(_METRICS[name]).parameters)[2:]]
+    options = ["u", "v", *list(inspect.signature(formula).parameters)[2:]]
     vars(between)["__signature__"] = inspect.Signature(
         [inspect.Parameter(option, inspect.Parameter.KEYWORD_ONLY) for option in options]
     )
     overloads(getattr(distance, name))(between)
 
 
-for _names in _NAMES.values():
-    _overload_pair(_names.split()[0])
+for _formula, _names in _NAMES.items():
+    _overload_pair(_formula, _names.split()[0])

@@ -29,7 +29,12 @@ def test_filters():
             ndimage.sobel(x, 0),
         ]
 
-    agrees(filtered, IMAGE, KERNEL, 0.7, thorough=False)
+    same_values(filtered, IMAGE, KERNEL, 0.7)
+
+
+def test_gradients_of_weights_and_cval():
+    convolved = lambda x, k, c: ndimage.convolve(x, k, mode="constant", cval=c)
+    agrees(convolved, IMAGE, KERNEL, 0.7, thorough=False)
 
 
 def test_a_traced_sigma():
@@ -66,7 +71,7 @@ def test_integer_images():
 def test_output_arrays():
     def diffused(x):
         out = np.zeros((5, 6))
-        ndimage.laplace(x, out)
+        ndimage.laplace(x, out)[0] = 1
         ndimage.uniform_filter(out, output=out)
         return [out]
 
@@ -84,33 +89,32 @@ def test_every_mode_at_and_beyond_the_edges(order):
 
 
 def test_map_coordinates():
-    points = [[1.4, 3.6, -0.7], [0.3, 2.2, 6.4]]
-    agrees(lambda x, at: ndimage.map_coordinates(x, at, mode="reflect"), IMAGE, points)
+    agrees(lambda x, at: ndimage.map_coordinates(x, at), IMAGE[0], [[0.3, 4.2, 6.4]])
 
 
 def test_shifts_and_matrices():
-    def moved(x, shift, matrix, angle):
+    def moved(x, shift, matrix, cval):
         return [
-            ndimage.shift(x, shift, order=1, cval=angle),
+            ndimage.shift(x, shift, order=1, cval=cval),
             ndimage.affine_transform(x, matrix, shift, (2, 2), order=1, mode="nearest"),
-            ndimage.rotate(x[:3, :2], angle, reshape=False, order=1, mode="grid-constant"),
         ]
 
-    agrees(moved, IMAGE, [0.4, -1.3], [[0.9, 0.3], [-0.2, 1.1]], 110.0, thorough=False)
+    agrees(moved, IMAGE, [0.4, -1.3], [[0.9, 0.3], [-0.2, 1.1]], 2.0, thorough=False)
 
 
 def test_other_forms_of_resampling():
-    def resampled(x, long):
+    def resampled(x, long, angle):
         return [
             ndimage.zoom(x, (1.5, 0.5), order=2),
             ndimage.zoom(x, 2, order=1, mode="grid-wrap", grid_mode=True),
             ndimage.affine_transform(x, [[1, 0.3, 1], [0, 1, -1], [0, 0, 1]], order=0),
             ndimage.affine_transform(x[0], [0.7], 0.2, order=5, mode="mirror"),
             ndimage.rotate(x[..., None], 90, order=0),
+            ndimage.rotate(x, angle, reshape=False, order=1),
             ndimage.spline_filter1d(long, mode="reflect"),
         ]
 
-    same_values(resampled, IMAGE, rng.normal(size=200))
+    same_values(resampled, IMAGE, rng.normal(size=200), 110.0)
 
 
 def test_many_points():

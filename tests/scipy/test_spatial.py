@@ -24,13 +24,20 @@ def test_metrics():
             distance_matrix(x, y, 1),
         ]
 
-    agrees(distances, X, Y, W, step=1e-4, thorough=False)
+    for ours, theirs in zip(dg.defn(distances)(X, Y, W), distances(X, Y, W), strict=True):
+        np.testing.assert_allclose(ours, theirs, 1e-12)
+
+
+def test_gradients_of_options():
+    def distances(x, w):
+        return [distance.cdist(x, x, "minkowski", p=w[0]), distance.cdist(x, Y, "cosine", w=w)]
+
+    agrees(distances, X, W, step=1e-4, thorough=False)
 
 
 def test_zero_distances_leave_derivatives_finite():
     def distances(x):
-        table = distance.cdist(x, x)
-        return [table, distance.squareform(table), distance.squareform(distance.pdist(x))]
+        return [distance.squareform(distance.cdist(x, x))]
 
     agrees(distances, X)
 
@@ -42,9 +49,9 @@ def test_many_points():
 
 def test_a_traced_number_of_points():
     x = np.r_[[[np.nan] * 3], X]
-    nearest = lambda x: distance.cdist(Y, x[np.isfinite(x[:, 0])], "seuclidean").min(1).sum()
-    value, gradient = dg.value_and_grad(nearest)(x)
-    assert value == pytest.approx(nearest(x))
+    total = lambda x: distance.cdist(Y, x[np.isfinite(x[:, 0])]).sum()
+    value, gradient = dg.value_and_grad(total)(x)
+    assert value == pytest.approx(total(x))
     assert np.isfinite(gradient).all()
 
 

@@ -5,12 +5,11 @@ from __future__ import annotations
 import warnings
 from typing import Any
 
-import numpy as np
-
 from defgrad.ir import DType
 from defgrad.ir.types import COMPLEX64, FLOAT32, FLOAT64, as_dtype, is_complex, is_inexact
 from defgrad.ops.core import basic
 from defgrad.ops.indexing.in_place import rewrite
+from defgrad.scipy.outputs import is_buffer
 from defgrad.scipy.stencils import fixed
 from defgrad.tracer.array import Array
 from defgrad.tracer.promotion import promote_types
@@ -25,10 +24,6 @@ def for_each(option: Any, count: int, name: str) -> list[Any]:
             f"`{name}` is one value, or one for each of {count} axes, not {len(items)}."
         )
     return items
-
-
-def is_buffer(output: Any) -> bool:
-    return isinstance(output, Array | np.ndarray)
 
 
 def output_dtype(output: Any, x: Array, *others: Array) -> DType:

@@ -16,8 +16,8 @@ from defgrad.flow.hooks import callback
 from defgrad.ir import DType, prim
 from defgrad.ir.types import FLOAT64, INT64, is_complex, is_inexact, is_integer
 from defgrad.ops.core import basic, capacities, effects
-from defgrad.scipy.binding import overloads
 from defgrad.scipy.ndimage.arguments import delivered, for_each, output_dtype, working_dtype
+from defgrad.scipy.outputs import overloads_writer
 from defgrad.scipy.stencils import extended, fixed, is_small, on_axes, slid, valid_shape
 from defgrad.source import user_source
 from defgrad.tracer import staging
@@ -53,9 +53,11 @@ def _slid_skipping_zeros(x: Array, weights: Array) -> Array:
 def _on_host(
     x: Any, weights: Any, cval: Any, dtype: str, mode: str, axes: Any, origins: Any
 ) -> Any:
+    """`dtype` comes as a name, by which the compile cache can tell calls apart."""
+    output = np.dtype(dtype)
     if weights.ndim == 1:
-        return scipy.ndimage.correlate1d(x, weights, *axes, dtype, mode, float(cval), *origins)
-    return scipy.ndimage.correlate(x, weights, dtype, mode, float(cval), origins, axes=axes)
+        return scipy.ndimage.correlate1d(x, weights, axes[0], output, mode, float(cval), origins[0])
+    return scipy.ndimage.correlate(x, weights, output, mode, float(cval), origins, axes=axes)
 
 
 def _summed(
@@ -127,13 +129,13 @@ def _overload_weighted(along_one: Any, along_many: Any, *, convolving: bool) -> 
         result = _correlated(x, w, origins, output_dtype(output, x, w), mode, cval, skip)
         return delivered(result, output)
 
-    @overloads(along_one)
+    @overloads_writer(along_one)
     def filter1d(
         input: Any, weights: Any, axis: Any, output: Any, mode: str, cval: Any, origin: Any
     ) -> Array:
         return filtered(fixed(input), fixed(weights), [axis], output, mode, cval, origin, False)
 
-    @overloads(along_many)
+    @overloads_writer(along_many)
     def filter_axes(
         input: Any, weights: Any, axes: Any, output: Any, mode: str, cval: Any, origin: Any
     ) -> Array:
@@ -151,7 +153,7 @@ def _by_axis(x: Array, axes: Any, **options: Any) -> list[tuple[Any, ...]]:
     return list(zip(chosen, *columns, strict=True))
 
 
-@overloads(scipy.ndimage.uniform_filter)
+@overloads_writer(scipy.ndimage.uniform_filter)
 def uniform_filter(
     input: Any, size: Any, output: Any, mode: Any, cval: Any, origin: Any, axes: Any
 ) -> Array:
@@ -164,7 +166,7 @@ def uniform_filter(
     return delivered(_truncated(x, dtype), output)
 
 
-@overloads(scipy.ndimage.uniform_filter1d)
+@overloads_writer(scipy.ndimage.uniform_filter1d)
 def uniform_filter1d(
     input: Any, size: Any, axis: Any, output: Any, mode: str, cval: Any, origin: Any
 ) -> Array:
@@ -174,7 +176,7 @@ def uniform_filter1d(
 
 
 def _overload_edges(function: Any, across: Sequence[int]) -> None:
-    @overloads(function)
+    @overloads_writer(function)
     def edges(input: Any, axis: Any, output: Any, mode: Any, cval: Any) -> Array:
         x = fixed(input)
         dtype, along = output_dtype(output, x), basic.one_axis(axis, x.ndim)
@@ -195,7 +197,7 @@ def _added(terms: list[Array], x: Array, output: Any) -> Array:
     return delivered(functools.reduce(operator.add, terms), output)
 
 
-@overloads(scipy.ndimage.laplace)
+@overloads_writer(scipy.ndimage.laplace)
 def laplace(input: Any, output: Any, mode: Any, cval: Any, axes: Any) -> Array:
     x = fixed(input)
     dtype, weights = output_dtype(output, x), basic.operand([1, -2, 1])
@@ -241,7 +243,7 @@ def _gaussian_weights(sigma: Array, order: Any, truncate: Any, radius: Any) -> A
     return _bell(sigma, order, radius, guess.capacity)
 
 
-@overloads(scipy.ndimage.gaussian_filter1d)
+@overloads_writer(scipy.ndimage.gaussian_filter1d)
 def gaussian_filter1d(
     input: Any,
     sigma: Any,
@@ -265,7 +267,7 @@ def gaussian_filter1d(
     return delivered(result, output)
 
 
-@overloads(scipy.ndimage.gaussian_filter)
+@overloads_writer(scipy.ndimage.gaussian_filter)
 def gaussian_filter(
     input: Any,
     sigma: Any,
@@ -307,7 +309,7 @@ def _partials(
     ]
 
 
-@overloads(scipy.ndimage.gaussian_laplace)
+@overloads_writer(scipy.ndimage.gaussian_laplace)
 def gaussian_laplace(
     input: Any, sigma: Any, output: Any, mode: Any, cval: Any, axes: Any, kwargs: dict[str, Any]
 ) -> Array:
@@ -318,7 +320,7 @@ def gaussian_laplace(
     return _added(terms, x, output)
 
 
-@overloads(scipy.ndimage.gaussian_gradient_magnitude)
+@overloads_writer(scipy.ndimage.gaussian_gradient_magnitude)
 def gaussian_gradient_magnitude(
     input: Any, sigma: Any, output: Any, mode: Any, cval: Any, axes: Any, kwargs: dict[str, Any]
 ) -> Array:

@@ -64,8 +64,12 @@ def _directly(
             f"An empty array has no convolution, and these are {x._type} and {y._type}."
         )
     # These are the elements of `x` that the parts depend on. Some may lie outside it.
-    reads = [(start + 1 - k, start + length) for (start, length), k in zip(parts, y.shape, strict=True)]
-    widths = [(max(-low, 0), max(high - n, 0)) for (low, high), n in zip(reads, x.shape, strict=True)]
+    reads = [
+        (start + 1 - k, start + length) for (start, length), k in zip(parts, y.shape, strict=True)
+    ]
+    widths = [
+        (max(-low, 0), max(high - n, 0)) for (low, high), n in zip(reads, x.shape, strict=True)
+    ]
     x = extended(x, dict(enumerate(widths)), boundary, fill)
     x = basic.sliced(x, [(max(low, 0), high - min(low, 0), 1) for low, high in reads])
     return slid(x, basic.reverse(y, range(y.ndim)))
