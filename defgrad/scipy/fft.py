@@ -10,7 +10,7 @@ import numpy as np
 import scipy.fft
 
 from defgrad import ops
-from defgrad.errors import ArgumentError, ShapeError
+from defgrad.errors import ArgumentError
 from defgrad.ir.types import complex_dtype, is_complex
 from defgrad.ops.core import basic
 from defgrad.ops.core.static_values import foreknown
@@ -122,7 +122,7 @@ def _overload_trigonometric(name: str, *, sine: bool, inverse: bool) -> None:
         y = fft.fitted(y, lengths)
         for axis, n in lengths.items():
             if n + extra < 1:
-                raise ShapeError(f"`{name}` of type 1 needs at least two points along axis {axis}.")
+                raise RuntimeError(f"`{name}` of type 1 needs two points along axis {axis}.")
             y = basic.move_axis(y, axis, y.ndim - 1)
             y = _trigonometric(y, sine, a, b, n + extra, power, orthogonal)
             y = basic.move_axis(y, y.ndim - 1, axis)

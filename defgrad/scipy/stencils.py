@@ -14,8 +14,9 @@ from typing import Any
 import numpy as np
 
 from defgrad import ops
+from defgrad.ir import DType
 from defgrad.ir.slide import Slide
-from defgrad.ir.types import is_inexact
+from defgrad.ir.types import INT64, is_inexact, is_integer
 from defgrad.ops.core import basic
 from defgrad.ops.core.padded import first_padded
 from defgrad.ops.numpy.convolution import channels_first, convolved
@@ -42,6 +43,11 @@ def fixed(x: Any) -> Array:
     if (padded := first_padded([array])) is not None:
         padded.refuse()
     return array
+
+
+def truncated(x: Array, dtype: DType) -> Array:
+    """`x` as `dtype`. A narrow integer wraps around, where a direct cast would stop at its limits."""
+    return basic.cast(basic.cast(x, INT64) if is_integer(dtype) else x, dtype)
 
 
 def require_mode(mode: Any) -> None:

@@ -46,7 +46,11 @@ def test_cosine_and_sine_transforms_along_several_axes():
             fft.dct(x + 1j * y, n=3, axis=0),
         ]
 
-    agrees(transforms, X, Y)
+    agrees(transforms, X, Y, thorough=False)
+
+
+def test_a_cosine_transform_under_every_transform():
+    agrees(lambda x: fft.dct(x * x, 4), X[0])
 
 
 def test_a_long_transform_in_single_precision():

@@ -102,19 +102,20 @@ def test_shifts_and_matrices():
     agrees(moved, IMAGE, [0.4, -1.3], [[0.9, 0.3], [-0.2, 1.1]], 2.0, thorough=False)
 
 
-def test_other_forms_of_resampling():
-    def resampled(x, long, angle):
-        return [
-            ndimage.zoom(x, (1.5, 0.5), order=2),
-            ndimage.zoom(x, 2, order=1, mode="grid-wrap", grid_mode=True),
-            ndimage.affine_transform(x, [[1, 0.3, 1], [0, 1, -1], [0, 0, 1]], order=0),
-            ndimage.affine_transform(x[0], [0.7], 0.2, order=5, mode="mirror"),
-            ndimage.rotate(x[..., None], 90, order=0),
-            ndimage.rotate(x, angle, reshape=False, order=1),
-            ndimage.spline_filter1d(long, mode="reflect"),
-        ]
-
-    same_values(resampled, IMAGE, rng.normal(size=200), 110.0)
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: ndimage.zoom(x, (1.5, 0.5), order=2),
+        lambda x: ndimage.zoom(x, 2, order=1, mode="grid-wrap", grid_mode=True),
+        lambda x: ndimage.affine_transform(x, [[1, 0.3, 1], [0, 1, -1], [0, 0, 1]], order=0),
+        lambda x: ndimage.affine_transform(x[0], [0.7], 0.2, order=5, mode="mirror"),
+        lambda x: ndimage.rotate(x[..., None], 90, order=0),
+        lambda x: ndimage.rotate(x, 110 + x[0, 0], reshape=False),
+        lambda x: ndimage.spline_filter1d(np.tile(x.ravel(), 5), mode="reflect"),
+    ],
+)
+def test_other_forms_of_resampling(call):
+    same_values(lambda x: [call(x)], IMAGE)
 
 
 def test_many_points():

@@ -14,11 +14,11 @@ from defgrad import ops
 from defgrad.errors import ArgumentError
 from defgrad.flow.hooks import callback
 from defgrad.ir import DType, prim
-from defgrad.ir.types import FLOAT64, INT64, is_complex, is_inexact, is_integer
+from defgrad.ir.types import FLOAT64, INT64, is_complex, is_inexact
 from defgrad.ops.core import basic, capacities, effects
 from defgrad.scipy.ndimage.arguments import delivered, for_each, output_dtype, working_dtype
 from defgrad.scipy.outputs import overloads_writer
-from defgrad.scipy.stencils import extended, fixed, is_small, on_axes, slid, valid_shape
+from defgrad.scipy.stencils import extended, fixed, is_small, on_axes, slid, truncated, valid_shape
 from defgrad.source import user_source
 from defgrad.tracer import staging
 from defgrad.tracer.array import Array, is_traced
@@ -85,11 +85,6 @@ def _summed(
     return _slid_skipping_zeros(x, weights) if skip_zeros else slid(x, weights)
 
 
-def _truncated(x: Array, dtype: DType) -> Array:
-    # A narrow integer wraps around, where a direct cast from a float would stop at its limits.
-    return basic.cast(basic.cast(x, INT64) if is_integer(dtype) else x, dtype)
-
-
 def _correlated(
     x: Array,
     weights: Array,
@@ -99,7 +94,7 @@ def _correlated(
     cval: Any,
     skip_zeros: bool = False,
 ) -> Array:
-    result = _truncated(_summed(x, weights, origins, dtype, mode, cval, skip_zeros), dtype)
+    result = truncated(_summed(x, weights, origins, dtype, mode, cval, skip_zeros), dtype)
     if is_inexact(dtype) or not is_inexact(weights.dtype):
         return result
     if not is_traced(weights) and not (np.asarray(weights, float) * 2**16 % 1).any():
@@ -119,6 +114,8 @@ def _overload_weighted(along_one: Any, along_many: Any, *, convolving: bool) -> 
         axes = basic.many_axes(axes, x.ndim)
         if w.ndim != len(axes) or not w.size:
             raise RuntimeError(f"`weights` needs {len(axes)} axes, none empty, but is {w._type}.")
+        # Given every axis, SciPy pairs `origin` with them in ascending order.
+        axes = sorted(axes) if len(axes) == x.ndim else axes
         origins = dict(
             zip(axes, basic.as_shape(for_each(origin, len(axes), "origin")), strict=True)
         )
@@ -162,8 +159,8 @@ def uniform_filter(
     for axis, width, shift, edge in _by_axis(x, axes, size=size, origin=origin, mode=mode):
         if (count := int(width)) > 1:
             origins = {axis: operator.index(shift)}
-            x = _truncated(_summed(x, ops.ones(count), origins, dtype, edge, cval) / count, dtype)
-    return delivered(_truncated(x, dtype), output)
+            x = truncated(_summed(x, ops.ones(count), origins, dtype, edge, cval) / count, dtype)
+    return delivered(truncated(x, dtype), output)
 
 
 @overloads_writer(scipy.ndimage.uniform_filter1d)
@@ -193,7 +190,7 @@ _overload_edges(scipy.ndimage.prewitt, [1, 1, 1])
 
 def _added(terms: list[Array], x: Array, output: Any) -> Array:
     """The sum of a term for each axis. With no axes, SciPy gives the input."""
-    terms = terms or [_truncated(x, output_dtype(output, x))]
+    terms = terms or [truncated(x, output_dtype(output, x))]
     return delivered(functools.reduce(operator.add, terms), output)
 
 
@@ -295,7 +292,7 @@ def gaussian_filter(
         else:
             continue
         x = _correlated(x, weights, {axis: 0}, dtype, edge, cval, is_traced(weights))
-    return delivered(_truncated(x, dtype), output)
+    return delivered(truncated(x, dtype), output)
 
 
 def _partials(
@@ -330,4 +327,4 @@ def gaussian_gradient_magnitude(
     squares = functools.reduce(operator.add, (term * term for term in terms))
     # Where the image is flat, the slope is 0, as that of a norm is.
     root = ops.sqrt(ops.where(squares == 0, 1, squares))
-    return delivered(_truncated(ops.where(squares == 0, 0, root), squares.dtype), output)
+    return delivered(truncated(ops.where(squares == 0, 0, root), squares.dtype), output)

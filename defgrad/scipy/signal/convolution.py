@@ -15,7 +15,7 @@ from defgrad.ir.types import FLOAT32, FLOAT64, is_complex, is_inexact
 from defgrad.ops.core import basic, effects
 from defgrad.ops.numpy import fft
 from defgrad.scipy.binding import overloads
-from defgrad.scipy.stencils import extended, fixed, on_axes, slid
+from defgrad.scipy.stencils import extended, fixed, on_axes, slid, truncated
 from defgrad.tracer.array import Array
 
 _BOUNDARIES = {
@@ -80,7 +80,7 @@ def fftconvolve(in1: Any, in2: Any, mode: str, axes: Any = None) -> Array:
     x, y = _operands(*(basic.widened(*basic.floating(fixed(z))) for z in (in1, in2)), mode)
     if not (x.size and y.size):
         return ops.zeros(0)
-    chosen = basic.many_axes(axes, x.ndim)
+    chosen = basic.many_axes(axes, x.ndim) if x.ndim else ()
     if x.ndim and not chosen:
         raise ArgumentError("`axes` names no axis. Pass `None` for all of them.")
     # Along an axis where either has one element, a convolution is a broadcast product.
@@ -112,7 +112,7 @@ def convolve(in1: Any, in2: Any, mode: str, method: str) -> Array:
         return _directly(*((x, y) if x.size >= y.size else (y, x)), parts)
     result = fftconvolve(x, y, mode)
     if not is_inexact(x.dtype):
-        return basic.cast(ops.round(result), x.dtype)
+        return truncated(ops.round(result), x.dtype)
     effects.warn_unless(
         ops.isfinite(basic.flat(result)[:1]),
         RuntimeWarning,
