@@ -12,7 +12,6 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import scipy.spatial
 from scipy.spatial import distance
 
 from defgrad import ops
@@ -201,11 +200,6 @@ def cdist(XA: Any, XB: Any, metric: Any, out: Any, kwargs: dict[str, Any]) -> Ar
     formula = _named(distance.cdist, metric)
     table = _table(formula, _filled(xs), _filled(ys), _settings(formula, kwargs, xs, ys))
     return _stored(padded.with_lengths(table, [padded.lengths_of(z)[0] for z in (xs, ys)]), out)
-
-
-@overloads(scipy.spatial.distance_matrix, ignoring=["threshold"])
-def distance_matrix(x: Any, y: Any, p: Any) -> Array:
-    return cdist(x, y, "minkowski", None, {"p": p})
 
 
 def _row_start(i: Array, n: int) -> Array:

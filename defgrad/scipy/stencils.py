@@ -75,7 +75,7 @@ def valid_shape(x: Array, weights: Array) -> tuple[int, ...]:
 
 def is_small(weights: Array) -> bool:
     """Whether `slid` takes `weights` one by one."""
-    return not is_traced(weights) and 0 < np.count_nonzero(np.asarray(weights)) <= _MOST_SLICES
+    return not is_traced(weights) and 0 < int(np.count_nonzero(np.asarray(weights))) <= _MOST_SLICES
 
 
 def slid(x: Array, weights: Array, skip_zeros: bool = False) -> Array:
@@ -87,7 +87,7 @@ def slid(x: Array, weights: Array, skip_zeros: bool = False) -> Array:
     if not math.prod(shape):
         return basic.zeros(x._type.with_shape(shape))
     if is_small(weights) and (skip_zeros or weights.size <= _MOST_SLICES):
-        terms = [
+        terms: list[Array] = [
             weight * basic.sliced(x, [(i, i + n, 1) for i, n in zip(start, shape, strict=True)])
             for start, weight in np.ndenumerate(np.asarray(weights))
             if weight or not (skip_zeros and is_inexact(x.dtype))

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy.spatial import distance, distance_matrix
+from scipy.spatial import distance
 
 import defgrad as dg
 from tests.scipy.agreement import agrees
@@ -21,7 +21,6 @@ def test_metrics():
             distance.cdist(x, x, "minkowski", p=1 + w[0]),
             distance.pdist(x, lambda u, v: u @ v if u[0] > v[0] else w[0]),
             distance.euclidean(x[0], y[0], w),
-            distance_matrix(x, y, 1),
         ]
 
     for ours, theirs in zip(dg.defn(distances)(X, Y, W), distances(X, Y, W), strict=True):

@@ -1,3 +1,3 @@
-"""Overloads of `scipy.ndimage`: linear `filters`, and `interpolation` with B-`splines`."""
+"""Overloads of `scipy.ndimage`: `filters`, `gaussian` ones, and `interpolation` with B-`splines`."""
 
-from defgrad.scipy.ndimage import filters, interpolation
+from defgrad.scipy.ndimage import filters, gaussian, interpolation

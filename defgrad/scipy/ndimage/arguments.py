@@ -17,7 +17,7 @@ from defgrad.tracer.promotion import promote_types
 
 def for_each(option: Any, count: int, name: str) -> list[Any]:
     """`option` for each of `count` axes, from one value or a sequence."""
-    if not (isinstance(option, list | tuple | range) or getattr(option, "ndim", 0)):
+    if not (isinstance(option, list | tuple | range) or getattr(option, "ndim", 0) > 0):
         return [option] * count
     if len(items := list(option)) != count:
         raise RuntimeError(

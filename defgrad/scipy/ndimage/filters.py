@@ -14,20 +14,14 @@ from defgrad import ops
 from defgrad.errors import ArgumentError
 from defgrad.flow.hooks import callback
 from defgrad.ir import DType, prim
-from defgrad.ir.types import FLOAT64, INT64, is_complex, is_inexact
-from defgrad.ops.core import basic, capacities, effects
+from defgrad.ir.types import is_complex, is_inexact
+from defgrad.ops.core import basic
 from defgrad.scipy.ndimage.arguments import delivered, for_each, output_dtype, working_dtype
 from defgrad.scipy.outputs import overloads_writer
 from defgrad.scipy.stencils import extended, fixed, is_small, on_axes, slid, truncated, valid_shape
-from defgrad.source import user_source
 from defgrad.tracer import staging
 from defgrad.tracer.array import Array, is_traced
 from defgrad.tracer.bind import bind
-
-#: `gaussian_filter` leaves an axis alone unless its `sigma` is above this.
-_LEAST_SIGMA = 1e-15
-#: The first capacity for a radius that depends on a traced `sigma`.
-_GUESSED_RADIUS = 16
 
 
 def _slid_skipping_zeros(x: Array, weights: Array) -> Array:
@@ -85,7 +79,7 @@ def _summed(
     return _slid_skipping_zeros(x, weights) if skip_zeros else slid(x, weights)
 
 
-def _correlated(
+def correlated(
     x: Array,
     weights: Array,
     origins: dict[int, int],
@@ -94,6 +88,7 @@ def _correlated(
     cval: Any,
     skip_zeros: bool = False,
 ) -> Array:
+    """One pass of a filter, with the result in `dtype`."""
     result = truncated(_summed(x, weights, origins, dtype, mode, cval, skip_zeros), dtype)
     if is_inexact(dtype) or not is_inexact(weights.dtype):
         return result
@@ -123,7 +118,7 @@ def _overload_weighted(along_one: Any, along_many: Any, *, convolving: bool) -> 
             sizes = zip(sorted(axes), w.shape, strict=True)
             origins = {axis: size % 2 - 1 - origins[axis] for axis, size in sizes}
         w = ops.flip(w) if convolving else basic.conj(w)
-        result = _correlated(x, w, origins, output_dtype(output, x, w), mode, cval, skip)
+        result = correlated(x, w, origins, output_dtype(output, x, w), mode, cval, skip)
         return delivered(result, output)
 
     @overloads_writer(along_one)
@@ -143,7 +138,7 @@ _overload_weighted(scipy.ndimage.correlate1d, scipy.ndimage.correlate, convolvin
 _overload_weighted(scipy.ndimage.convolve1d, scipy.ndimage.convolve, convolving=True)
 
 
-def _by_axis(x: Array, axes: Any, **options: Any) -> list[tuple[Any, ...]]:
+def by_axis(x: Array, axes: Any, **options: Any) -> list[tuple[Any, ...]]:
     """Each of `axes`, with its value of each option."""
     chosen = basic.many_axes(axes, x.ndim)
     columns = (for_each(option, len(chosen), name) for name, option in options.items())
@@ -156,7 +151,7 @@ def uniform_filter(
 ) -> Array:
     x = fixed(input)
     dtype = output_dtype(output, x)
-    for axis, width, shift, edge in _by_axis(x, axes, size=size, origin=origin, mode=mode):
+    for axis, width, shift, edge in by_axis(x, axes, size=size, origin=origin, mode=mode):
         if (count := int(width)) > 1:
             origins = {axis: operator.index(shift)}
             x = truncated(_summed(x, ops.ones(count), origins, dtype, edge, cval) / count, dtype)
@@ -180,7 +175,7 @@ def _overload_edges(function: Any, across: Sequence[int]) -> None:
         modes = for_each(mode, x.ndim, "mode")
         for i in (along, *basic.other_axes(x.ndim, [along])):
             weights = basic.operand([-1, 0, 1] if i == along else across)
-            x = _correlated(x, weights, {i: 0}, dtype, modes[i], cval)
+            x = correlated(x, weights, {i: 0}, dtype, modes[i], cval)
         return delivered(x, output)
 
 
@@ -188,7 +183,7 @@ _overload_edges(scipy.ndimage.sobel, [1, 2, 1])
 _overload_edges(scipy.ndimage.prewitt, [1, 1, 1])
 
 
-def _added(terms: list[Array], x: Array, output: Any) -> Array:
+def added(terms: list[Array], x: Array, output: Any) -> Array:
     """The sum of a term for each axis. With no axes, SciPy gives the input."""
     terms = terms or [truncated(x, output_dtype(output, x))]
     return delivered(functools.reduce(operator.add, terms), output)
@@ -199,132 +194,7 @@ def laplace(input: Any, output: Any, mode: Any, cval: Any, axes: Any) -> Array:
     x = fixed(input)
     dtype, weights = output_dtype(output, x), basic.operand([1, -2, 1])
     terms = [
-        _correlated(x, weights, {axis: 0}, dtype, edge, cval)
-        for axis, edge in _by_axis(x, axes, mode=mode)
+        correlated(x, weights, {axis: 0}, dtype, edge, cval)
+        for axis, edge in by_axis(x, axes, mode=mode)
     ]
-    return _added(terms, x, output)
-
-
-def _bell(sigma: Array, order: int, radius: Any, room: int) -> Array:
-    """The weights at `-room` to `room` of a Gaussian's derivative, which is cut off at `radius`."""
-    if not (is_traced(sigma) or is_traced(radius)):
-        impulse = np.eye(1, 2 * room + 1, room)[0]
-        response = scipy.ndimage.gaussian_filter1d(
-            impulse, float(sigma), order=order, mode="constant", radius=room
-        )
-        return basic.operand(response[::-1])
-    offsets = np.arange(-room, room + 1.0)
-    u = offsets / sigma
-    bell = ops.where(np.abs(offsets) <= radius, ops.exp(-0.5 * u * u), 0)
-    # The derivatives are the bell times Hermite polynomials, and a correlation mirrors them.
-    before, hermite = ops.zeros_like(u), ops.ones_like(u)
-    for degree in range(order):
-        before, hermite = hermite, u * hermite - degree * before
-    return hermite * bell / (ops.sum(bell) * sigma**order)
-
-
-def _gaussian_weights(sigma: Array, order: Any, truncate: Any, radius: Any) -> Array:
-    if (order := operator.index(order)) < 0:
-        raise ArgumentError(f"The `order` of a derivative is 0 or more, not {order}.")
-    if radius is not None:
-        (room,) = basic.natural_shape([radius])
-        return _bell(sigma, order, room, room)
-    reach = truncate * sigma + 0.5
-    message = "`truncate * sigma` must be finite and not negative."
-    effects.require(ops.isfinite(reach) & (reach > -1), ValueError, message)
-    radius = basic.cast(reach, INT64)
-    if not is_traced(radius):
-        return _bell(sigma, order, int(radius), int(radius))
-    guess = capacities.room_for(("a Gaussian's radius", user_source()), 0, _GUESSED_RADIUS)
-    capacities.require_room(guess, radius)
-    return _bell(sigma, order, radius, guess.capacity)
-
-
-@overloads_writer(scipy.ndimage.gaussian_filter1d)
-def gaussian_filter1d(
-    input: Any,
-    sigma: Any,
-    axis: Any,
-    order: Any,
-    output: Any,
-    mode: str,
-    cval: Any,
-    truncate: Any,
-    radius: Any,
-) -> Array:
-    x, width = fixed(input), basic.operand(sigma, FLOAT64)
-    effects.require(width != 0, ZeroDivisionError, "`sigma` is 0, which `gaussian_filter` allows.")
-    weights, origins = (
-        _gaussian_weights(width, order, truncate, radius),
-        {basic.one_axis(axis, x.ndim): 0},
-    )
-    result = _correlated(
-        x, weights, origins, output_dtype(output, x), mode, cval, is_traced(weights)
-    )
-    return delivered(result, output)
-
-
-@overloads_writer(scipy.ndimage.gaussian_filter)
-def gaussian_filter(
-    input: Any,
-    sigma: Any,
-    order: Any,
-    output: Any,
-    mode: Any,
-    cval: Any,
-    truncate: Any = 4.0,
-    radius: Any = None,
-    axes: Any = None,
-) -> Array:
-    x = fixed(input)
-    dtype, passes = (
-        output_dtype(output, x),
-        _by_axis(x, axes, sigma=sigma, order=order, mode=mode, radius=radius),
-    )
-    for axis, given, derivative, edge, reach in passes:
-        width = basic.operand(given, FLOAT64)
-        blurs = width > _LEAST_SIGMA
-        if is_traced(width):
-            weights = _gaussian_weights(ops.where(blurs, width, 1), derivative, truncate, reach)
-            weights = ops.where(blurs, weights, np.eye(1, weights.size, weights.size // 2)[0])
-        elif blurs:
-            weights = _gaussian_weights(width, derivative, truncate, reach)
-        else:
-            continue
-        x = _correlated(x, weights, {axis: 0}, dtype, edge, cval, is_traced(weights))
-    return delivered(truncated(x, dtype), output)
-
-
-def _partials(
-    x: Array, order: int, axes: Any, output: Any, mode: Any, **options: Any
-) -> list[Array]:
-    """A derivative of the blurred `x` along each of `axes`. `options` are for all the axes of `x`."""
-    options["output"] = output_dtype(output, x)
-    return [
-        gaussian_filter(x, order=order * np.eye(x.ndim, dtype=int)[axis], mode=edge, **options)
-        for axis, edge in _by_axis(x, axes, mode=mode)
-    ]
-
-
-@overloads_writer(scipy.ndimage.gaussian_laplace)
-def gaussian_laplace(
-    input: Any, sigma: Any, output: Any, mode: Any, cval: Any, axes: Any, kwargs: dict[str, Any]
-) -> Array:
-    x = fixed(input)
-    given = dict(_by_axis(x, axes, sigma=sigma))
-    sigmas = sigma if len(given) == x.ndim else [given.get(axis, 0) for axis in range(x.ndim)]
-    terms = _partials(x, 2, axes, output, mode, sigma=sigmas, cval=cval, **kwargs)
-    return _added(terms, x, output)
-
-
-@overloads_writer(scipy.ndimage.gaussian_gradient_magnitude)
-def gaussian_gradient_magnitude(
-    input: Any, sigma: Any, output: Any, mode: Any, cval: Any, axes: Any, kwargs: dict[str, Any]
-) -> Array:
-    x = fixed(input)
-    if not (terms := _partials(x, 1, axes, output, mode, sigma=sigma, cval=cval, **kwargs)):
-        return _added([], x, output)
-    squares = functools.reduce(operator.add, (term * term for term in terms))
-    # Where the image is flat, the slope is 0, as that of a norm is.
-    root = ops.sqrt(ops.where(squares == 0, 1, squares))
-    return delivered(truncated(ops.where(squares == 0, 0, root), squares.dtype), output)
+    return added(terms, x, output)

@@ -97,7 +97,7 @@ def zoom(
     prefilter: Any,
     grid_mode: Any,
 ) -> Array:
-    x, by_cells, positions = fixed(input), bool(grid_mode), []
+    x, by_cells, positions = fixed(input), bool(grid_mode), list[Any]()
     way_out = "Name its argument in `static=`, or use `affine_transform` with an `output_shape`."
     factors = foreknown(for_each(zoom, x.ndim, "zoom"), "`zoom`, which decides a shape,", way_out)
     if (factors == 1).all() and prefilter:

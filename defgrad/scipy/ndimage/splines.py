@@ -6,6 +6,7 @@ import functools
 import math
 import operator
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import scipy.ndimage
@@ -53,8 +54,8 @@ def _basis(fraction: Array, order: int) -> Array:
     """The `order + 1` B-splines that are not zero at a point, by Cox and de Boor's recurrence."""
     splines = [ops.ones_like(fraction)]
     for degree in range(1, order + 1):
-        rising = [0, *((fraction + (degree - 1 - j)) * b for j, b in enumerate(splines))]
-        falling = [*((j + 1 - fraction) * b for j, b in enumerate(splines)), 0]
+        rising: list[Any] = [0, *((fraction + (degree - 1 - j)) * b for j, b in enumerate(splines))]
+        falling: list[Any] = [*((j + 1 - fraction) * b for j, b in enumerate(splines)), 0]
         splines = [(up + down) * (1 / degree) for up, down in zip(rising, falling, strict=True)]
     return basic.stack(splines)
 

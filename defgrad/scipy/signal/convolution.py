@@ -77,7 +77,8 @@ def _directly(
 
 @overloads(scipy.signal.fftconvolve, scipy.signal.oaconvolve)
 def fftconvolve(in1: Any, in2: Any, mode: str, axes: Any = None) -> Array:
-    x, y = _operands(*(basic.widened(*basic.floating(fixed(z))) for z in (in1, in2)), mode)
+    x, y = (basic.widened(*basic.floating(fixed(z))) for z in (in1, in2))
+    x, y = _operands(x, y, mode)
     if not (x.size and y.size):
         return ops.zeros(0)
     chosen = basic.many_axes(axes, x.ndim) if x.ndim else ()
@@ -182,7 +183,7 @@ def savgol_filter(
     axis, half = basic.one_axis(axis, data.ndim), length // 2
     taps = scipy.signal.savgol_coeffs(length, degree, deriv)[::-1]
     weights = on_axes(basic.operand(taps, data.dtype), (axis,), data.ndim)
-    scale = basic.operand(delta, data.dtype) ** deriv
+    scale: Array = basic.operand(delta, data.dtype) ** deriv
     if mode != "interp":
         return slid(extended(data, {axis: ((length - 1) // 2, half)}, mode, cval), weights) / scale
     n = data.shape[axis]

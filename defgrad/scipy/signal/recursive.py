@@ -50,7 +50,7 @@ def _equally_long(b: Array, a: Array) -> list[Array]:
 
 
 def _sections(sos: Array) -> Array:
-    sos = ops.atleast_2d(sos)
+    sos = sos[None] if sos.ndim == 1 else sos
     if sos.ndim != 2 or sos.shape[1] != 6:
         raise ShapeError(f"`sos` has a row of 6 coefficients for each section, but is {sos._type}.")
     message = "Each `sos[:, 3]` must be 1, but one is {}. Divide its row by it."
@@ -76,7 +76,8 @@ def _filtered(b: Array, a: Array, x: Array, state: Array | None) -> list[Array]:
     order, n = max(b.size, a.size) - 1, len(x)
     if a.size > 1:
         rest = ops.zeros((order, *x.shape[1:]), x.dtype)
-        return _recursion(*_equally_long(b, a), x, rest if state is None else state)
+        b, a = _equally_long(b, a)
+        return _recursion(b, a, x, rest if state is None else state)
     x = basic.move_axis(x, 0, x.ndim - 1)
     full = slid(ops.pad(x, {-1: (order, order)}), on_axes(b[::-1], (x.ndim - 1,), x.ndim))
     full = basic.move_axis(full, x.ndim - 1, 0)
