@@ -50,7 +50,6 @@ _EQUIVALENTS = {
     "interpolate.RectBivariateSpline": "interpolate.RegularGridInterpolator",
     "interpolate.splrep": "interpolate.make_interp_spline",
     "linalg.eig_banded": "linalg.eigh",
-    "linalg.pinvh": "linalg.pinv",
     "optimize.broyden1": "optimize.root",
     "optimize.fmin": "optimize.minimize",
     "optimize.fmin_bfgs": "optimize.minimize",

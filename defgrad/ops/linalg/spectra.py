@@ -56,6 +56,14 @@ def _has_phases(vectors: Array) -> bool:
     return is_complex(vectors.dtype) and vectors.size > 0
 
 
+def largest_real(vectors: Array) -> Array:
+    """The columns in LAPACK's phase for `eig`, which makes the largest component real."""
+    if not _has_phases(vectors):
+        return vectors
+    # Of equally large components, the one that is real already stays so.
+    return vectors * _turn_to_real(vectors, abs(vectors) + 1e-3 * abs(vectors.real))
+
+
 @op
 def eigh(x: ArrayLike, /, UPLO: str | None = None) -> EighResult:
     """The ascending eigenvalues of a Hermitian matrix, and its eigenvectors as columns.
@@ -81,10 +89,7 @@ def eig(x: ArrayLike, /) -> EigResult:
     A matrix without a full set of eigenvectors has NaN derivatives. TPUs cannot run this.
     """
     values, vectors = bind_all(prim.eig, [matrices.intake("eig", x, square=True)], {})
-    if _has_phases(vectors):
-        # Of equally large components, the one that is real already stays so.
-        vectors = vectors * _turn_to_real(vectors, abs(vectors) + 1e-3 * abs(vectors.real))
-    return EigResult(values, vectors)
+    return EigResult(values, largest_real(vectors))
 
 
 @op
