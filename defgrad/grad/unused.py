@@ -19,6 +19,7 @@ _PER_MATRIX = frozenset(
     {prim.cholesky, prim.lu, prim.qr, prim.eigh, prim.eig, prim.svd, prim.singular_values}
     | {prim.triangular_solve, prim.solve, prim.least_squares, prim.lyapunov, prim.complement}
     | {prim.det, prim.slogdet, prim.cofactors, prim.sqrtm, prim.polar_factor}
+    | {prim.cholesky_solve, prim.cholesky_diagonal}
 )
 
 

@@ -8,6 +8,7 @@ from defgrad.ir import Graph
 from defgrad.ir.prune import prune
 from defgrad.passes.algebra.as_written import keep_as_written
 from defgrad.passes.algebra.blanks import fill_blanks
+from defgrad.passes.algebra.cholesky_uses import bypass_cholesky
 from defgrad.passes.algebra.matrix_chains import reorder_products
 from defgrad.passes.algebra.recognise import recognise_functions
 from defgrad.passes.algebra.shared_svd import share_svds
@@ -53,6 +54,7 @@ _BEFORE_TRANSFORMS: list[_Pass] = [
     fill_blanks,
     recognise_functions,
     square_norms,
+    bypass_cholesky,
     reorder_products,
     hoist_row_products,
 ]

@@ -167,6 +167,13 @@ CASES = {
         count(prim.expit),
         (0, 1),
     ),
+    "bypass_cholesky": Case(
+        gradient(lambda x, k: np.diag(np.linalg.cholesky(x @ x.T + np.eye(3)), k).sum()),
+        (0, -1),
+        [(3, 3)],
+        count(prim.cholesky_diagonal),
+        (0, 1),
+    ),
     "square_norms": Case(
         gradient(lambda x, power: np.linalg.norm(x) ** power),
         (2, 3),

@@ -13,7 +13,7 @@ from defgrad.tracer.bind import bind
 for _op in (
     *(prim.euclidean_norm, prim.cholesky, prim.lu, prim.qr, prim.eigh, prim.eig, prim.svd),
     *(prim.singular_values, prim.complement, prim.det, prim.slogdet, prim.cofactors),
-    *(prim.sqrtm, prim.lyapunov, prim.polar_factor),
+    *(prim.sqrtm, prim.lyapunov, prim.polar_factor, prim.cholesky_diagonal),
 ):
     leading_batch(_op)
 
@@ -27,5 +27,5 @@ def _solver(op: Primitive) -> None:
         return as_columns(lambda b: bind(op, a.array, b, *shared, **attrs), b.array, 1)
 
 
-for _op in (prim.triangular_solve, prim.solve, prim.least_squares):
+for _op in (prim.triangular_solve, prim.solve, prim.cholesky_solve, prim.least_squares):
     _solver(_op)

@@ -11,8 +11,11 @@ from defgrad.ops.linalg.factors import unpacked
 from defgrad.ops.linalg.matrices import adjoint, columns, rows, triangle
 from defgrad.ops.linalg.solving import substitute, substitute_right
 from defgrad.tracer.array import Array
+from defgrad.tracer.bind import bind
 
 _Maybe = list[Array | None]
+#: Below this order, halving a matrix costs more in copies than it saves.
+_LARGEST_BLOCK = 256
 
 
 def _lower_half(x: Array) -> Array:
@@ -20,11 +23,21 @@ def _lower_half(x: Array) -> Array:
     return basic.select(matrices.offsets(x.shape) == 0, 0.5 * x, triangle(x, lower=True))
 
 
+def _folded(twice: Array, lower: bool) -> Array:
+    """The cotangent of a triangle, given `g + adjoint(g)` for the matrix that it stands for."""
+    diagonal = basic.cast(0.5 * matrices.real_part(twice), twice.dtype)
+    return basic.select(matrices.offsets(twice.shape) == 0, diagonal, triangle(twice, lower=lower))
+
+
+def _whitened(factor: Array, da: Array, lower: bool) -> Array:
+    """`inv(factor) @ change @ adjoint(inv(factor))`, for the change that a triangle stands for."""
+    left = substitute(factor, matrices.mirrored(da, lower=lower), lower=True)
+    return substitute_right(left, factor, lower=True, adjoint=True)
+
+
 @jvp(prim.cholesky)
 def _cholesky_jvp(tangents: list[Array], call: Call) -> Array:
-    factor = call.out
-    left = substitute(factor, tangents[0], lower=True)
-    return factor @ _lower_half(substitute_right(left, factor, lower=True, adjoint=True))
+    return call.out @ _lower_half(_whitened(call.out, tangents[0], True))
 
 
 @vjp(prim.cholesky)
@@ -32,7 +45,56 @@ def _cholesky_vjp(g: Array, call: Call) -> list[Array]:
     factor = call.out
     middle = _lower_half(adjoint(factor) @ triangle(g, lower=True))
     left = substitute(factor, middle, lower=True, adjoint=True)
-    return [substitute_right(left, factor, lower=True)]
+    whole = substitute_right(left, factor, lower=True)
+    return [_folded(whole + adjoint(whole), True)]
+
+
+@jvp(prim.cholesky_solve)
+def _cholesky_solve_jvp(tangents: _Maybe, call: Call, *, lower: bool) -> Array:
+    (a, _, factor), (da, db) = call.inputs, tangents[:2]
+    moved = None if da is None else -(matrices.mirrored(da, lower=lower) @ call.out)
+    return bind(prim.cholesky_solve, a, sum_of(db, moved), factor, lower=lower)
+
+
+@vjp(prim.cholesky_solve)
+def _cholesky_solve_vjp(g: Array, call: Call, *, lower: bool) -> _Maybe:
+    (a, _, factor), x = call.inputs, call.out
+    of_b = bind(prim.cholesky_solve, a, g, factor, lower=lower)
+    if not call.wanted[0]:
+        return [None, of_b]
+    # A second product costs less than transposing the first.
+    left, right = (basic.concatenate(pair, x.ndim - 1) for pair in ([of_b, x], [x, of_b]))
+    return [_folded(-left @ adjoint(right), lower), of_b]
+
+
+def _weighted_inverse(factor: Array, weights: Array) -> Array:
+    """`adjoint(inv(factor)) @ diag(weights) @ inv(factor)`, for real weights.
+
+    Working by halves skips the zeros of the triangles, which saves over two thirds of the operations.
+    """
+    n = factor.shape[-1]
+    if n <= _LARGEST_BLOCK:
+        inverse = substitute(factor, matrices.identity_like(factor), lower=True)
+        return adjoint(inverse) @ (matrices.by_row(weights) * inverse)
+    half = n // 2
+    top, bottom = columns(rows(factor, 0, half), 0, half), rows(factor, half, n)
+    last = _weighted_inverse(columns(bottom, half, n), columns(weights, half, n))
+    coupling = substitute_right(columns(bottom, 0, half), top, lower=True)
+    below = -(last @ coupling)
+    first = _weighted_inverse(top, columns(weights, 0, half)) - adjoint(coupling) @ below
+    halves = [first, adjoint(below)], [below, last]
+    return basic.concatenate([basic.concatenate(x, factor.ndim - 1) for x in halves], factor.ndim - 2)
+
+
+@jvp(prim.cholesky_diagonal)
+def _cholesky_diagonal_jvp(tangents: _Maybe, call: Call, *, lower: bool) -> Array:
+    change = matrices.diagonal_of(_whitened(call.inputs[1], sum_of(tangents[0]), lower))
+    return call.out * matrices.real_part(change) / 2
+
+
+@vjp(prim.cholesky_diagonal)
+def _cholesky_diagonal_vjp(g: Array, call: Call, *, lower: bool) -> list[Array]:
+    return [_folded(_weighted_inverse(call.inputs[1], matrices.real_part(g * call.out)), lower)]
 
 
 def _blocks(x: Array) -> tuple[Array, Array]:

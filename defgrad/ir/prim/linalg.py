@@ -39,7 +39,7 @@ def euclidean_norm(x: Type, *, axes: tuple[int, ...]) -> Type:
 
 @primitive()
 def cholesky(a: Type) -> Type:
-    """The lower factor of a Hermitian matrix."""
+    """The lower factor of the Hermitian matrix that the lower triangle stands for."""
     return _each(a, _order(a), _order(a))
 
 
@@ -102,6 +102,19 @@ def triangular_solve(a: Type, b: Type, *, lower: bool, unit: bool, adjoint: bool
 def solve(a: Type, b: Type, packed: Type, order: Type, *, adjoint: bool) -> Type:
     _order(a)
     return _solution(a, b)
+
+
+@primitive(composite=True)
+def cholesky_solve(a: Type, b: Type, factor: Type, *, lower: bool) -> Type:
+    """`solve` for the matrix that a triangle of `a` stands for, given its lower Cholesky factor."""
+    _order(a)
+    return _solution(a, b)
+
+
+@primitive(composite=True)
+def cholesky_diagonal(a: Type, factor: Type, *, lower: bool) -> Type:
+    """The diagonal of that factor."""
+    return _each(a, _order(a))
 
 
 @primitive(composite=True)

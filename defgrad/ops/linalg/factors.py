@@ -23,7 +23,13 @@ class QRResult(NamedTuple):
 
 @with_length_rule
 def cholesky_factor(x: ArrayLike, upper: bool, uplo: str | None) -> Array:
-    factor = bind(prim.cholesky, matrices.hermitian("cholesky", x, uplo))
+    a = matrices.intake("cholesky", x, square=True)
+    if uplo is None:
+        a = matrices.hermitian_part(a)
+    else:
+        # The selection masks the derivative of the other triangle, which may hold anything.
+        a = matrices.triangle(a if uplo == "L" else matrices.adjoint(a), lower=True)
+    factor = bind(prim.cholesky, a)
     return matrices.adjoint(factor) if upper else factor
 
 
@@ -35,6 +41,11 @@ def cholesky(x: ArrayLike, /, *, upper: bool = False) -> Array:
     definite, the result is NaN.
     """
     return cholesky_factor(x, upper, None)
+
+
+@expands(prim.cholesky_diagonal)
+def _cholesky_diagonal(a: Array, factor: Array, *, lower: bool) -> Array:
+    return matrices.diagonal_of(factor)
 
 
 def unpacked(packed: Array) -> tuple[Array, Array]:

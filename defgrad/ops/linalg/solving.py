@@ -48,6 +48,11 @@ def _solve(a: Array, b: Array, packed: Array, order: Array, *, adjoint: bool) ->
     return basic.select(singular, basic.full(x._type, math.nan), x)
 
 
+@expands(prim.cholesky_solve)
+def _cholesky_solve(a: Array, b: Array, factor: Array, *, lower: bool) -> Array:
+    return substitute(factor, substitute(factor, b, lower=True), lower=True, adjoint=True)
+
+
 def _broadcast_solve(
     name: str, solver: Callable[..., Array], a: Array, b: Array, factors: Sequence[Array] = ()
 ) -> Array:

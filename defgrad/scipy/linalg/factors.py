@@ -31,14 +31,14 @@ NOT_POSITIVE = (
 
 def lower_factor(a: Array, lower: Any, is_finite: Any) -> Array:
     """The lower Cholesky factor of the matrix that one triangle of `a` stands for."""
-    whole = matrices.mirrored(a, lower=bool(lower))
+    a = a if lower else adjoint(a)
     # The check comes before the factor that is differentiated, so that after a caught error no
     # derivative meets NaN. The optimiser merges the two.
-    holds = diagonal_of(bind(prim.cholesky, basic.stop_grad(whole))).real > 0
+    holds = diagonal_of(bind(prim.cholesky, basic.stop_grad(a))).real > 0
     if not is_finite:
-        holds = holds | ops.isnan(whole).any((-2, -1))[..., None]
+        holds = holds | ops.isnan(matrices.triangle(a, lower=True)).any((-2, -1))[..., None]
     require(holds, np.linalg.LinAlgError, NOT_POSITIVE)
-    return bind(prim.cholesky, whole)
+    return bind(prim.cholesky, a)
 
 
 def solve_factored(factor: Array, b: Array) -> Array:
