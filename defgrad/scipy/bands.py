@@ -32,7 +32,9 @@ def shifted(x: Array, by: int) -> Array:
 def _exchanged(window: Array, pivot: Array) -> Array:
     """`window`, with its first row and the row `pivot` exchanged."""
     place = basic.iota((len(window), 1), 0)
-    return ops.where(place == 0, basic.row(window, pivot), ops.where(place == pivot, window[0], window))
+    return ops.where(
+        place == 0, basic.row(window, pivot), ops.where(place == pivot, window[0], window)
+    )
 
 
 def _joined(window: Array, row: Array) -> Array:
@@ -85,7 +87,9 @@ class Factors(NamedTuple):
         start = ops.zeros((width - 1, b.shape[1]), b.dtype)
         y = staging.scan(substitute, [start], [basic.conj(self.upper), b], n)[1]
         rows = [basic.conj(self.multipliers), self.pivots, y]
-        return basic.concatenate(staging.scan(eliminate, [start[:below]], rows, n, reverse=True))[:n]
+        return basic.concatenate(staging.scan(eliminate, [start[:below]], rows, n, reverse=True))[
+            :n
+        ]
 
 
 def _within(band: Array, below: int) -> Array:
@@ -146,7 +150,9 @@ def solve(band: Array, below: int, b: Array, factors: Factors | None = None) -> 
 def from_entries(values: Array, columns: Array, reach: int) -> Array:
     """The band, `reach` wide on each side, whose rows have `values` at `columns`. Duplicates add."""
     offsets = columns - basic.iota(columns.shape, 0)
-    return ops.where(offsets[..., None] == np.arange(-reach, reach + 1), values[..., None], 0).sum(1)
+    return ops.where(offsets[..., None] == np.arange(-reach, reach + 1), values[..., None], 0).sum(
+        1
+    )
 
 
 def solve_cyclic(band: Array, below: int, b: Array) -> Array:

@@ -83,7 +83,9 @@ def _weighted_inverse(factor: Array, weights: Array) -> Array:
     below = -(last @ coupling)
     first = _weighted_inverse(top, columns(weights, 0, half)) - adjoint(coupling) @ below
     halves = [first, adjoint(below)], [below, last]
-    return basic.concatenate([basic.concatenate(x, factor.ndim - 1) for x in halves], factor.ndim - 2)
+    return basic.concatenate(
+        [basic.concatenate(x, factor.ndim - 1) for x in halves], factor.ndim - 2
+    )
 
 
 @jvp(prim.cholesky_diagonal)

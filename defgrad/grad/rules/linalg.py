@@ -216,5 +216,11 @@ def _polar_factor(da: Array, call: Call) -> Array:
     return change + adjoint(solve(p, adjoint(da - q @ within)))
 
 
-for _op in (prim.solve, prim.cholesky_solve, prim.triangular_solve, prim.least_squares, prim.lyapunov):
+for _op in (
+    prim.solve,
+    prim.cholesky_solve,
+    prim.triangular_solve,
+    prim.least_squares,
+    prim.lyapunov,
+):
     LINEAR[_op] = lambda node: [[1]]

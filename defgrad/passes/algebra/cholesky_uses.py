@@ -33,7 +33,11 @@ def _beneath_adjoints(x: Array) -> tuple[Array, bool]:
         ):
             transposed = not transposed
         else:
-            return (x, False) if is_complex(x.dtype) and transposed != conjugated else (found, transposed)
+            return (
+                (x, False)
+                if is_complex(x.dtype) and transposed != conjugated
+                else (found, transposed)
+            )
         found = inner[0]
 
 

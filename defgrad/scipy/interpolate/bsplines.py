@@ -34,7 +34,9 @@ def basis(t: Array, k: int, x: Array, nu: int = 0) -> tuple[Array, Array]:
         low, high = near[k - degree : k], near[k : k + degree]
         shares = ops.where(high > low, values / ops.where(high > low, high - low, 1), 0)
         falling, rising = (-degree, degree) if degree > k - nu else (high - x, x - low)
-        values = ops.pad(shares * falling, ((0, 1), (0, 0))) + ops.pad(shares * rising, ((1, 0), (0, 0)))
+        values = ops.pad(shares * falling, ((0, 1), (0, 0))) + ops.pad(
+            shares * rising, ((1, 0), (0, 0))
+        )
     return indices, values
 
 
@@ -101,7 +103,9 @@ class Spline(holders.Holder):
         t, c, k = self._parts()
         for _ in range(nu):
             spans = t[k + 1 : -1] - t[1 : -k - 1]
-            require(spans != 0, ValueError, "At a repeated knot, the spline has no such derivative.")
+            require(
+                spans != 0, ValueError, "At a repeated knot, the spline has no such derivative."
+            )
             t, c, k = t[1:-1], k * ops.diff(c, axis=0) / against(spans, c), k - 1
         # As in FITPACK, there are as many coefficients as knots.
         c = basic.padded(c, [(0, k + 1, 0), *[(0, 0, 0)] * (c.ndim - 1)])
@@ -147,10 +151,14 @@ def _degree(k: Any) -> int:
 def _knots(t: Any, k: int) -> Array:
     knots = holders.reals(t)
     if knots.ndim != 1 or len(knots) < 2 * k + 2:
-        raise ShapeError(f"Degree {k} needs a vector of at least {2 * k + 2} knots, not {knots._type}.")
+        raise ShapeError(
+            f"Degree {k} needs a vector of at least {2 * k + 2} knots, not {knots._type}."
+        )
     require_finite(knots)
     require(knots[1:] >= knots[:-1], ValueError, "The knots of a spline must not descend.")
-    require(knots[k] < knots[-k - 1], ValueError, "The base interval `t[k]` to `t[-k - 1]` is empty.")
+    require(
+        knots[k] < knots[-k - 1], ValueError, "The base interval `t[k]` to `t[-k - 1]` is empty."
+    )
     return knots
 
 

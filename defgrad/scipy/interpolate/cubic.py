@@ -69,7 +69,9 @@ def _pchip(x: Any, y: Any, axis: Any, extrapolate: Any) -> Piecewise:
         monotone = ops.sign(m[:-1]) * ops.sign(m[1:]) > 0
         before, after = ops.where(monotone, m[:-1], 1), ops.where(monotone, m[1:], 1)
         early, late = 2 * h[1:] + h[:-1], h[1:] + 2 * h[:-1]
-        inner = basic.keep(monotone, before * ((early + late) * after / (early * after + late * before)))
+        inner = basic.keep(
+            monotone, before * ((early + late) * after / (early * after + late * before))
+        )
         first, last = _monotone_end(h, m), _monotone_end(h[::-1], m[::-1])
         slopes = basic.concatenate([first[None], inner, last[None]])
     mode = holders.extrapolation(extrapolate, True)
@@ -83,7 +85,9 @@ def _continuity(h: Array, m: Array) -> tuple[Array, Array]:
     return basic.stack([after, 2 * (before + after), before], 1), sides
 
 
-def _end(condition: Any, h: Array, m: Array, inwards: int, is_parabola: bool) -> tuple[Array, Array]:
+def _end(
+    condition: Any, h: Array, m: Array, inwards: int, is_parabola: bool
+) -> tuple[Array, Array]:
     """The weights of an end's slope and of its neighbour's, and the right side of their equation.
 
     `h` and `m` are the widths and the secants, counted from that end.
@@ -103,7 +107,9 @@ def _end(condition: Any, h: Array, m: Array, inwards: int, is_parabola: bool) ->
             return ops.stack([h[1], span]), side
     order, value = operator.index(condition[0]), holders.data(condition[1])
     if value.shape != m.shape[1:]:
-        raise ShapeError(f"A derivative in `bc_type` needs the shape {m.shape[1:]}, not {value.shape}.")
+        raise ShapeError(
+            f"A derivative in `bc_type` needs the shape {m.shape[1:]}, not {value.shape}."
+        )
     if order == 1:
         return ops.stack([h[0], 0]), h[0] * value
     if order != 2:

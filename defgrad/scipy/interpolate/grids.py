@@ -121,7 +121,9 @@ class Grid(holders.Holder):
             if nu is not None:
                 raise ArgumentError(f"`nu` needs a spline, which the method {method!r} is not.")
             table = basic.floating(self.values)[0]
-            stencils = [_neighbours(*x, method == "nearest") for x in zip(grid, columns, strict=True)]
+            stencils = [
+                _neighbours(*x, method == "nearest") for x in zip(grid, columns, strict=True)
+            ]
         else:
             spline = self.spline if method == self.method else None
             knots, table = spline or _fitted(self.grid, self.values, method)  # type: ignore[misc]
@@ -135,7 +137,9 @@ class Grid(holders.Holder):
         xi = _coordinates(xi, count)
         low, high = (ops.stack([doubles(x)[end] for x in self.grid]) for end in (0, -1))
         if self.bounds_error:
-            message = "{} is outside the grid, {} to {}. Give a `fill_value`, with `bounds_error=False`."
+            message = (
+                "{} is outside the grid, {} to {}. " + holders.FILL_INSTEAD
+            )
             require((xi >= low) & (xi <= high), ValueError, message, xi, low, high)
         given = holders.reals(xi.data if isinstance(xi, Padded) else xi)
         points = given.reshape(-1, count)
@@ -154,7 +158,9 @@ holders.stands_for(Grid, [interpolate.RegularGridInterpolator], ["__call__"])
 
 
 @overloads(interpolate.RegularGridInterpolator, ignoring=["solver", "solver_args"])
-def _regular_grid(points: Any, values: Any, method: str, bounds_error: Any, fill_value: Any) -> Grid:
+def _regular_grid(
+    points: Any, values: Any, method: str, bounds_error: Any, fill_value: Any
+) -> Grid:
     axes, table = [holders.reals(x) for x in points], holders.data(values)
     if [x.shape for x in axes] != [(size,) for size in table.shape[: len(axes)]]:
         raise ShapeError(
@@ -165,7 +171,9 @@ def _regular_grid(points: Any, values: Any, method: str, bounds_error: Any, fill
     for axis, x in enumerate(axes):
         descends = x[-1] < x[0]
         grid.append(x := ops.where(descends, x[::-1], x))
-        require(x[1:] > x[:-1], ValueError, f"Axis {axis} of the grid must strictly ascend or descend.")
+        require(
+            x[1:] > x[:-1], ValueError, f"Axis {axis} of the grid must strictly ascend or descend."
+        )
         table = ops.where(descends, ops.flip(table, axis), table)
     fill = None if fill_value is None else holders.data(fill_value)
     spline, like = _fitted(tuple(grid), table, method), interpolate.RegularGridInterpolator

@@ -27,6 +27,8 @@ from defgrad.tracer import tree
 from defgrad.tracer.array import Array, is_traced
 from defgrad.tracer.scope import state
 
+FILL_INSTEAD = "Give a `fill_value`, with `bounds_error=False`."
+
 
 @dataclasses.dataclass(eq=False)
 class Holder:
@@ -121,7 +123,9 @@ def abscissas(x: Any, least: int) -> Array:
     if x.ndim != 1 or len(x) < least:
         raise ShapeError(f"`x` must be a vector of at least {least} points, not {x._type}.")
     require_finite(x)
-    require(x[1:] > x[:-1], ValueError, "`x` must be strictly increasing. Sort it, and drop repeats.")
+    require(
+        x[1:] > x[:-1], ValueError, "`x` must be strictly increasing. Sort it, and drop repeats."
+    )
     return x
 
 

@@ -45,13 +45,6 @@ def _on_piece(c: Array, x: Array, index: Array, points: Array) -> Array:
     return _horner(basic.move_axis(rows, index.ndim, 0), points - basic.rows_at(x, index))
 
 
-def _located(x: Array, points: Array) -> tuple[Array, Array]:
-    """The interval of each point, and whether it is inside. The breakpoints may descend."""
-    direction = basic.stop_grad(ops.where(x[-1] < x[0], -1.0, 1.0))
-    x, points = x * direction, points * direction
-    return holders.interval_of(x, points), (points >= x[0]) & (points <= x[-1])
-
-
 @dataclasses.dataclass(eq=False)
 class Piecewise(holders.Holder):
     """`c[k, i]` multiplies the `k`th highest power of the distance from `x[i]`."""
@@ -72,6 +65,14 @@ class Piecewise(holders.Holder):
             raise ValueError
         return self.like.construct_fast(self.c, self.x, self.extrapolate, self.axis)  # type: ignore[attr-defined]
 
+    def _located(self, x: Array, points: Array) -> tuple[Array, Array]:
+        """The interval of each point, and whether it is inside."""
+        if not issubclass(self.like, interpolate.CubicHermiteSpline):
+            # Only a plain `PPoly` may have breakpoints that descend.
+            direction = ops.where(x[-1] < x[0], -1.0, 1.0)
+            x, points = x * direction, points * direction
+        return holders.interval_of(x, points), (points >= x[0]) & (points <= x[-1])
+
     def __call__(self, x: Any, nu: Any = 0, extrapolate: Any = None) -> Array:
         mode = holders.extrapolation(extrapolate, self.extrapolate)
         if (nu := operator.index(nu)) < 0:
@@ -82,7 +83,7 @@ class Piecewise(holders.Holder):
             points = holders.reals(points)
             if mode == "periodic":
                 points = holders.wrapped(points, knots[0], knots[-1])
-            index, inside = _located(knots, points)
+            index, inside = self._located(knots, points)
             values = _on_piece(c, knots, index, points)
             return holders.nan_unless(points == points if mode else inside, values)
 
@@ -112,7 +113,7 @@ class Piecewise(holders.Holder):
 
         def integral(a: Array, b: Array) -> Array:
             ends = basic.stack([a, b])
-            index, inside = _located(x, ends)
+            index, inside = self._located(x, ends)
             # Only the pieces in between are summed, so a small tail keeps its digits.
             between = basic.keep((pieces < index[0]) != (pieces < index[1]), areas).sum(0)
             parts = _on_piece(c, x, index, ends)

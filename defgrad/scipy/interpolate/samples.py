@@ -45,7 +45,10 @@ class Samples(holders.Holder):
             # SciPy fits ones in the place of data with a NaN, and then gives NaN everywhere.
             t, c, kind = theirs._spline.tck
             is_lost = kind > 1 and (np.isnan(theirs.x).any() or np.isnan(theirs.y).any())
-            tc = t, c.reshape(np.moveaxis(theirs.y, theirs.axis, 0).shape) * (np.nan if is_lost else 1)
+            tc = (
+                t,
+                c.reshape(np.moveaxis(theirs.y, theirs.axis, 0).shape) * (np.nan if is_lost else 1),
+            )
         if not theirs._extrapolate:
             given = theirs.fill_value
             fills = tuple(map(np.asarray, given if isinstance(given, tuple) else (given, given)))
@@ -86,12 +89,14 @@ class Samples(holders.Holder):
         knots, y = basic.operand(self.x), basic.move_axis(basic.operand(self.y), self.axis, 0)
         if self.bounds_error:
             x = basic.operand(x)
-            message = "{} is outside the range of `interp1d`, {} to {}. Give a `fill_value`, with `bounds_error=False`."
-            require(~((x < knots[0]) | (x > knots[-1])), ValueError, message, x, knots[0], knots[-1])
+            message = "{} is outside the range of `interp1d`, {} to {}. " + holders.FILL_INSTEAD
+            require(
+                ~((x < knots[0]) | (x > knots[-1])), ValueError, message, x, knots[0], knots[-1]
+            )
 
         def evaluate(points: Array) -> Array:
-            knots_, points = basic.promote(knots, points, inexact=True)
-            values = self._within(knots_, y, points)
+            sites, points = basic.promote(knots, points, inexact=True)
+            values = self._within(sites, y, points)
             below = np.nan if self.kind == "previous" else None
             above = np.nan if self.kind == "next" else None
             outside = points < knots[0], points > knots[-1]

@@ -58,7 +58,9 @@ def regular_solve(a: Array, b: Array) -> Array:
     return linalg.solve(a, b)
 
 
-def _structured_solve(a: Array, b: Array, assume_a: str | None, lower: Any, is_finite: Any) -> Array:
+def _structured_solve(
+    a: Array, b: Array, assume_a: str | None, lower: Any, is_finite: Any
+) -> Array:
     if assume_a in ("pos", "positive definite"):
         return solve_factored(lower_factor(a, lower, is_finite), b)
     return regular_solve(_as_assumed(a, assume_a, bool(lower)), b)

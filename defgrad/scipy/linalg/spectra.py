@@ -77,7 +77,13 @@ def index_range(name: str, bounds: Any, n: int) -> slice:
 
 @overloads(scipy.linalg.eigh, ignoring=["driver"])
 def _eigh(
-    a: Any, b: Any, lower: Any, eigvals_only: Any, type: Any, check_finite: Any, subset_by_index: Any
+    a: Any,
+    b: Any,
+    lower: Any,
+    eigvals_only: Any,
+    type: Any,
+    check_finite: Any,
+    subset_by_index: Any,
 ) -> Any:
     (kind,) = basic.as_shape([type])
     if b is None:
@@ -104,5 +110,7 @@ def _eigh(
 
 
 @overloads(scipy.linalg.eigvalsh, ignoring=["driver"])
-def _eigvalsh(a: Any, b: Any, lower: Any, type: Any, check_finite: Any, subset_by_index: Any) -> Any:
+def _eigvalsh(
+    a: Any, b: Any, lower: Any, type: Any, check_finite: Any, subset_by_index: Any
+) -> Any:
     return _eigh(a, b, lower, True, type, check_finite, subset_by_index)
