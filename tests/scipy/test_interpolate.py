@@ -66,10 +66,10 @@ def test_values(name):
 
 
 def test_every_transform_in_knots_values_and_points():
-    agrees(lambda x, y, q: si.CubicSpline(x, y, bc_type="natural")(q), X, Y[:, 0], INSIDE)
+    agrees(lambda x, y, q: si.CubicHermiteSpline(x, y, y)(q), X, Y[:, 0], INSIDE)
 
 
-def test_the_gradient_of_a_b_spline():
+def test_the_gradient_of_a_fit():
     agrees(lambda x, y, q: si.make_interp_spline(x, y, 2)(q), X, Y[:, 0], INSIDE, thorough=False)
 
 

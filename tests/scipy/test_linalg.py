@@ -144,7 +144,7 @@ def test_a_handler_catches_a_failed_factorisation():
         (lambda a: la.solve_banded((1, 1), 0 * a[:3], V), la.LinAlgError, "singular"),
         (lambda a: la.solveh_banded(-(a[:2] ** 2), V), la.LinAlgError, "positive definite"),
         (lambda a: la.norm(a * np.nan), ValueError, "NaN"),
-        (lambda a: la.solve_continuous_are(a + 9 * EYE, 0 * a, EYE, EYE), la.LinAlgError, "stabil"),
+        (lambda a: la.solve_continuous_are(a, a, EYE, 0 * EYE), la.LinAlgError, "stabil"),
         (lambda a: la.sqrtm(-hermitian(a)), TypeError, "astype"),
         (lambda a: la.solve_sylvester(a, a, a[:2]), ValueError, "shapes"),
         (lambda a: la.qr(a, pivoting=True), TypeError, "pivoting"),
