@@ -137,9 +137,7 @@ class Grid(holders.Holder):
         xi = _coordinates(xi, count)
         low, high = (ops.stack([doubles(x)[end] for x in self.grid]) for end in (0, -1))
         if self.bounds_error:
-            message = (
-                "{} is outside the grid, {} to {}. " + holders.FILL_INSTEAD
-            )
+            message = "{} is outside the grid, {} to {}. " + holders.FILL_INSTEAD
             require((xi >= low) & (xi <= high), ValueError, message, xi, low, high)
         given = holders.reals(xi.data if isinstance(xi, Padded) else xi)
         points = given.reshape(-1, count)

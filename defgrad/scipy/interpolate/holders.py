@@ -21,7 +21,7 @@ from defgrad.flow.overloads.registry import reaches_traced, register
 from defgrad.ir.types import is_complex
 from defgrad.ops.core import basic
 from defgrad.ops.core.effects import require
-from defgrad.ops.core.padded import Padded, first_padded, with_lengths
+from defgrad.ops.core.padded import Padded, with_lengths
 from defgrad.scipy.binding import COVERED, require_finite, unsupported
 from defgrad.tracer import tree
 from defgrad.tracer.array import Array, is_traced
@@ -107,19 +107,19 @@ def doubles(x: Any) -> Array:
 
 def data(x: Any) -> Array:
     """`doubles`, for what an interpolant is built from."""
-    if (padded := first_padded([basic.operand(x)])) is not None:
-        padded.refuse("scipy.interpolate")
-    return doubles(x)
+    if isinstance(array := basic.operand(x), Padded):
+        array.refuse("scipy.interpolate")
+    return doubles(array)
 
 
 def reals(x: Any) -> Array:
-    if is_complex((x := data(x)).dtype):
-        raise DTypeError(f"The coordinates of an interpolant must be real, not {x._type}.")
-    return x
+    if is_complex((array := data(x)).dtype):
+        raise DTypeError(f"The coordinates of an interpolant must be real, not {array._type}.")
+    return array
 
 
-def abscissas(x: Any, least: int) -> Array:
-    x = reals(x)
+def abscissas(given: Any, least: int) -> Array:
+    x = reals(given)
     if x.ndim != 1 or len(x) < least:
         raise ShapeError(f"`x` must be a vector of at least {least} points, not {x._type}.")
     require_finite(x)

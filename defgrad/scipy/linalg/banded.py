@@ -61,7 +61,7 @@ def _hermitian(ab: Array, lower: bool) -> tuple[Array, bands.Factors]:
 def _systems(name: str, solve: Any, ab: Any, b: Any, check_finite: Any) -> Array:
     ab, b = taken(ab, b, check_finite=check_finite)
     axes = side_axes(name, b, ab.shape[-1] if ab.ndim else 0)
-    return over_stacks(solve, [ab, b], [2, axes]) if b.size else b
+    return over_stacks(solve, [ab, b], [2, axes]) if b.size else b  # type: ignore[no-any-return]
 
 
 @overloads(scipy.linalg.solve_banded)

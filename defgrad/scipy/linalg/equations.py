@@ -62,7 +62,7 @@ def _require_shapes(name: str, pattern: str, *arrays: Array) -> None:
     for letters, x in zip(pattern.split(), arrays, strict=True):
         given = zip(letters, x.shape[-2:], strict=False)
         if x.ndim < 2 or any(sizes.setdefault(letter, size) != size for letter, size in given):
-            wanted = ", ".join(f"({rows}, {columns})" for rows, columns in pattern.split())
+            wanted = ", ".join(f"({x[0]}, {x[1]})" for x in pattern.split())
             raise ShapeError(
                 f"`{name}` needs matrices of the shapes {wanted}, but got "
                 f"{', '.join(str(x._type) for x in arrays)}."

@@ -129,7 +129,7 @@ def _lu_solve(lu_and_piv: Any, b: Any, trans: Any, check_finite: Any) -> Array:
     if pivots.shape[-1:] != (n,):
         raise ShapeError(f"`lu_solve` needs {n} pivots for {packed._type}, not {pivots._type}.")
     if not n:
-        return b
+        return basic.operand(b)
     valid = (pivots >= np.arange(n)) & (pivots < n)
     require(valid, ValueError, "These pivots are not those of `lu_factor`, which count from zero.")
 

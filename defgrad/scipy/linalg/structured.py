@@ -119,4 +119,4 @@ def _solve_toeplitz(c_or_cr: Any, b: Any, check_finite: Any) -> Array:
     if not c.ndim or c.shape[-1:] != r.shape[-1:]:
         raise ShapeError(f"`c` and `r` must be vectors of one length, not {c._type} and {r._type}.")
     axes = side_axes("solve_toeplitz", b, c.shape[-1])
-    return over_stacks(_toeplitz_solve, [c, r, b], [1, 1, axes]) if b.size else b
+    return over_stacks(_toeplitz_solve, [c, r, b], [1, 1, axes]) if b.size else b  # type: ignore[no-any-return]
