@@ -12,8 +12,10 @@ from defgrad.errors import TraceError
 from defgrad.flow.overloads.registry import reaches_traced, register, when_traced
 from defgrad.ir.types import is_inexact
 from defgrad.ops import isfinite
+from defgrad.ops.core import basic
 from defgrad.ops.core.define import op
 from defgrad.ops.core.effects import require
+from defgrad.ops.core.padded import Padded
 from defgrad.tracer.array import Array, is_traced
 from defgrad.tracer.concreteness import public_name, specialise_on
 
@@ -36,6 +38,17 @@ def require_finite(*arrays: Array) -> None:
             require(isfinite(x), ValueError, "An array has an infinity or a NaN, and must not.")
 
 
+def is_buffer(output: Any) -> bool:
+    return isinstance(output, Array | np.ndarray)
+
+
+def fixed(x: Any) -> Array:
+    """`x` as an array. One whose length depends on the data is refused."""
+    if isinstance(array := basic.operand(x), Padded):
+        array.refuse()
+    return array
+
+
 def _is_default(value: Any, parameter: inspect.Parameter) -> bool:
     if is_traced(value):
         specialise_on(value)
@@ -48,7 +61,13 @@ def _bound(
 ) -> Callable[..., Any]:
     theirs, ours = inspect.signature(function), inspect.signature(stand_in).parameters
     extras = next((x.name for x in theirs.parameters.values() if x.kind is x.VAR_KEYWORD), None)
-    operation = op(stand_in)
+
+    def named(**kwargs: Any) -> Any:
+        return stand_in(**kwargs)
+
+    # A refusal of traced lengths gives this name.
+    named.__name__ = function.__name__
+    operation = op(named)
 
     def call(*args: Any, **kwargs: Any) -> Any:
         given = theirs.bind(*args, **kwargs)
@@ -64,9 +83,23 @@ def _bound(
             ):
                 shown = repr(values[name]) if np.isscalar(values[name]) else "..."
                 unsupported(function, f"{name}={shown}")
-        return operation(**{name: x for name, x in values.items() if name in ours})
+        result = operation(**{name: x for name, x in values.items() if name in ours})
+        return next(filter(is_buffer, map(values.get, ("output", "out"))), result)
 
     return call
+
+
+def _on_numpy(function: Any) -> Callable[..., Any]:
+    """`function`, given NumPy's arrays for our concrete ones, whose elements it would not know."""
+
+    def plain(x: Any) -> Any:
+        if type(x) in (list, tuple) and any(type(y) in (Array, list, tuple) for y in x):
+            return type(x)(map(plain, x))
+        return np.asarray(x)[()] if type(x) is Array else x
+
+    return lambda *args, **kwargs: function(
+        *plain(args), **{k: plain(x) for k, x in kwargs.items()}
+    )
 
 
 def overloads(*functions: Any, ignoring: Collection[str] = ()) -> Callable[[_F], _F]:
@@ -75,13 +108,14 @@ def overloads(*functions: Any, ignoring: Collection[str] = ()) -> Callable[[_F],
     A call is bound to the library's own signature, so the order of the parameters and their defaults
     are the installed version's. The stand-in gets, by name, those that it declares. Any other option
     that is not at its default raises and names itself, unless it is in `ignoring` because it changes
-    no result. The arrays that come back are new ones, as under `op`.
+    no result. The arrays that come back are new ones, as under `op`, unless one was
+    given as `output` or `out`.
     """
 
     def decorate(stand_in: _F) -> _F:
         for function in functions:
             call = _bound(function, stand_in, ignoring)
-            register(function, when_traced(function, call, reaches_traced))
+            register(function, when_traced(_on_numpy(function), call, reaches_traced))
             COVERED.append(function)
         return stand_in
 

@@ -45,8 +45,6 @@ def _overload_fourier(name: str, along_one: _Transform, along_many: _Transform) 
     def transform_axes(x: Any, s: Any, axes: Any, norm: str | None) -> Array:
         return along_many(x, None if s is None else basic.as_shape(s), axes, norm)
 
-    transform.__name__, transform_axes.__name__ = name, f"{name}n"
-
 
 _overload_fourier("fft", fft.fft, fft.fftn)
 _overload_fourier("ifft", fft.ifft, fft.ifftn)
@@ -132,8 +130,6 @@ def _overload_trigonometric(name: str, *, sine: bool, inverse: bool) -> None:
     def transform(x: Any, type: Any, n: Any, axis: Any, norm: Any, orthogonalize: Any) -> Array:
         s = None if n is None else basic.natural_shape([n])
         return transform_axes(x, type, s, [axis], norm, orthogonalize)
-
-    transform.__name__, transform_axes.__name__ = name, f"{name}n"
 
 
 _overload_trigonometric("dct", sine=False, inverse=False)

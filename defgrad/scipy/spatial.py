@@ -21,10 +21,8 @@ from defgrad.flow.overloads.registry import converting
 from defgrad.ir.types import FLOAT64, INT64, is_complex
 from defgrad.ops.core import basic, effects, padded
 from defgrad.ops.indexing.in_place import rewrite
-from defgrad.scipy.binding import overloads, unsupported
+from defgrad.scipy.binding import fixed, overloads, unsupported
 from defgrad.scipy.blocks import by_blocks
-from defgrad.scipy.outputs import overloads_writer
-from defgrad.scipy.stencils import fixed
 from defgrad.tracer.array import Array, is_traced
 from defgrad.tracer.lifting import as_traced
 from defgrad.tracer.promotion import inexact_dtype
@@ -189,7 +187,7 @@ def _stored(result: Array, out: Any) -> Array:
     return result
 
 
-@overloads_writer(distance.cdist)
+@overloads(distance.cdist)
 def cdist(XA: Any, XB: Any, metric: Any, out: Any, kwargs: dict[str, Any]) -> Array:
     xs, ys = _points(XA, "XA"), _points(XB, "XB")
     if len(set(widths := basic.as_shape([xs.shape[1], ys.shape[1]]))) > 1:
@@ -224,7 +222,7 @@ def _condensed(table: Array) -> Array:
     return basic.rows_at(basic.flat(table), i * len(table) + j)
 
 
-@overloads_writer(distance.pdist)
+@overloads(distance.pdist)
 def pdist(X: Any, metric: Any, out: Any, kwargs: dict[str, Any]) -> Array:
     xs = _points(fixed(X), "X")
     if len(xs) < 2:
@@ -274,7 +272,6 @@ def _overload_pair(formula: Callable[..., Array], name: str) -> None:
         settings = _settings(formula, options, *rows)
         return basic.cast(formula(*(z.T[:, :, None] for z in rows), **settings)[0, 0], dtype)
 
-    between.__name__ = name
     # `overloads` passes on the parameters that it finds in the signature.
     options = ["u", "v", *list(inspect.signature(formula).parameters)[2:]]
     vars(between)["__signature__"] = inspect.Signature(

@@ -18,7 +18,6 @@ from defgrad.ir import DType
 from defgrad.ir.slide import Slide
 from defgrad.ir.types import INT64, is_inexact, is_integer
 from defgrad.ops.core import basic
-from defgrad.ops.core.padded import first_padded
 from defgrad.ops.numpy.convolution import channels_first, convolved
 from defgrad.tracer.array import Array, is_traced
 
@@ -35,14 +34,6 @@ PAD_MODES = {
 }
 #: Up to this many known weights become a sum of slices, which fuses and can be in a native loop.
 _MOST_SLICES = 9
-
-
-def fixed(x: Any) -> Array:
-    """`x` as an array. One whose length depends on the data is refused."""
-    array = basic.operand(x)
-    if (padded := first_padded([array])) is not None:
-        padded.refuse()
-    return array
 
 
 def truncated(x: Array, dtype: DType) -> Array:

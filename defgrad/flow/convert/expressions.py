@@ -31,6 +31,12 @@ _ITERATIONS = frozenset(
 #: The functions whose generator may be run as loops, and of those, the ones that may stop early.
 _STOPPING = frozenset({"any", "all", "next"})
 _CONSUMERS = _STOPPING | {"sum", "list", "tuple", "sorted", "min", "max", "fsum", "prod"}
+#: SciPy's solvers, which do not keep the functions that they are given.
+_SOLVERS = frozenset(
+    {"quad", "quad_vec", "dblquad", "solve_ivp", "odeint", "brentq", "brenth", "bisect", "ridder"}
+    | {"toms748", "newton", "root_scalar", "fsolve", "root", "fixed_point", "minimize_scalar"}
+    | {"minimize", "least_squares", "curve_fit", "implicit"}
+)
 _SINK = f"{BLOCK_PREFIX}sink"
 _TYPE_TESTS = (ast.In, ast.NotIn, ast.Is, ast.IsNot, ast.Eq, ast.NotEq)
 
@@ -215,6 +221,8 @@ class Expressions(ast.NodeTransformer):
             return False
         calls = [x for x in parts if isinstance(x, ast.Call) and _name_of(x.func) in _CONSUMERS]
         consumed = {id(y) for x in calls for y in (*x.args[:1], *(k.value for k in x.keywords))}
+        solves = [x for x in parts if isinstance(x, ast.Call) and _name_of(x.func) in _SOLVERS]
+        consumed |= {id(y) for x in solves for y in (*x.args, *(k.value for k in x.keywords))}
         late = ast.Lambda | ast.GeneratorExp | ast.NamedExpr
         return all(id(x) in consumed for x in parts if isinstance(x, late))
 

@@ -30,7 +30,7 @@ _cache: dict[object, tuple[NDArray[Any], Any, int]] = {}
 _lock = threading.Lock()
 
 
-def on_host(function: Any, key: object, results: list[Type], *operands: Array) -> list[Array]:
+def host_call(function: Any, key: object, results: list[Type], *operands: Array) -> list[Array]:
     """Call `function` with the operands as constants. Calls with equal keys are of one function."""
     attrs = {"fn": Opaque(function, repr(key)), "results": tuple(results), "lanes": ()}
     return bind_all(prim.callback, list(map(basic.stop_grad, operands)), attrs)
@@ -84,5 +84,5 @@ class SparseSolver:
             return [factors.solve(b, trans) if b.size else b, True]
 
         key = id(self._pattern), self._key[1], trans
-        x, is_regular = on_host(solve, key, [b._type, Type((), BOOL)], data, b)
+        x, is_regular = host_call(solve, key, [b._type, Type((), BOOL)], data, b)
         return x, is_regular

@@ -48,7 +48,7 @@ class Explicit:
             np.array([np.pad(row, (0, len(rows) - len(row))) for row in x]) for x in (rows, errors)
         )
         self._c = np.r_[tableau.C, 1, getattr(tableau, "C_EXTRA", ())]
-        self._b = self._a[tableau.n_stages]
+        self._last, self._b = tableau.n_stages, self._a[tableau.n_stages]
         self._powers = tableau.P.T if len(errors) == 1 else _dop853_interpolant(tableau, self._b)
         self.error_order, self.terms = tableau.error_estimator_order + 1, len(self._powers) + 1
 
@@ -68,11 +68,12 @@ class Explicit:
     def _polynomial(self, y: Array, stages: Array) -> Array:
         return basic.concatenate([y[None], combined(self._powers, stages)])
 
-    def memory(self, problem: Problem, t: Array, state: Array) -> None:
-        return None
+    def memory(self, problem: Problem, t: Array, state: Array) -> Array:
+        """For `RK45`, the last step times the largest rate of the equation, roughly."""
+        return basic.zeros_like(t)
 
     def attempt(
-        self, problem: Problem, t: Array, h: Array, state: Array, memory: None, heeded: Array
+        self, problem: Problem, t: Array, h: Array, state: Array, memory: Array, heeded: Array
     ) -> Attempt:
         stages = self._stages(problem.slopes, t, h, state)
         new = state + combined(self._b, stages)
@@ -80,12 +81,16 @@ class Explicit:
         errors, *coarse = (problem.norms(combined(x, stages), scale) for x in self._errors)
         if coarse:
             errors = basic.keep(errors != 0, errors**2 / sqrt(errors**2 + 0.01 * coarse[0] ** 2))
-        return Attempt(new, errors, self._polynomial(state[0], stages[:, 0]), state[:0], None)
+        # Two stages are at the end of the step. Their slopes differ by `h * J` times their states' gap.
+        own, last = stages[:, 0], self._last
+        gap = combined(self._a[last] - self._a[last - 1], own)
+        stiffness = sqrt(((own[last] - own[last - 1]) ** 2).sum() / (gap**2).sum())
+        return Attempt(new, errors, self._polynomial(state[0], own), state[:0], stiffness)
 
-    def resized(self, factor: Array, memory: None) -> Array:
+    def resized(self, factor: Array, memory: Array) -> Array:
         return factor
 
-    def counts(self, memory: None, attempts: Array) -> tuple[Any, Any, Any]:
+    def counts(self, memory: Array, attempts: Array) -> tuple[Any, Any, Any]:
         return 2 + attempts * len(self._c), 0, 0
 
     def replayed(self, f: Staged, t: Array, h: Array, y: Array, notes: Array) -> list[Array]:

@@ -23,12 +23,13 @@ from defgrad.ops.linalg.matrices import nan_where
 from defgrad.scipy.binding import overloads, unsupported
 from defgrad.scipy.integrate.adjoint import differentiable, moving
 from defgrad.scipy.integrate.dense_output import OdeSolution
-from defgrad.scipy.solvers.complex_numbers import as_complex, as_real, restored
 from defgrad.scipy.integrate.events import Event, Events, occurrences
 from defgrad.scipy.integrate.explicit import Explicit
 from defgrad.scipy.integrate.problem import Method, Problem
-from defgrad.scipy.integrate.radau import Radau
+from defgrad.scipy.integrate.radau import SMALL, Radau
 from defgrad.scipy.integrate.stepping import FAILED, FINISHED, STOPPED, Run, Stepper
+from defgrad.scipy.integrate.switching import Switching
+from defgrad.scipy.solvers.complex_numbers import as_complex, as_real, restored
 from defgrad.scipy.solvers.results import message, result
 from defgrad.scipy.solvers.staged import (
     Staged,
@@ -62,7 +63,10 @@ def _method(method: Any, f: Staged, size: int) -> Method:
         unsupported(integrate.solve_ivp, f"method={method.__name__}", "Name one of SciPy's own.")
     if name is None:
         raise ArgumentError(f"`method` is one of {', '.join(_EXPLICIT + _STIFF)}, not {method!r}.")
-    return Explicit(getattr(integrate, name)) if name in _EXPLICIT else Radau(f, size)
+    if name in _EXPLICIT:
+        return Explicit(getattr(integrate, name))
+    # For a small equation, an implicit step is cheap, and a second method would slow the first call.
+    return Switching(f) if name == "LSODA" and size > SMALL else Radau(f)
 
 
 def _right_side(fun: Callable[..., Any], t: Array, y0: Array) -> Staged:

@@ -14,8 +14,8 @@ from defgrad.ops.core import basic
 from defgrad.ops.core.capacities import require_room, room_for
 from defgrad.ops.core.effects import require, warn_unless
 from defgrad.scipy.binding import overloads, unsupported
-from defgrad.scipy.solvers.complex_numbers import as_complex, as_real, restored
 from defgrad.scipy.integrate.kronrod import Integral, integral
+from defgrad.scipy.solvers.complex_numbers import as_complex, as_real, restored
 from defgrad.scipy.solvers.staged import Staged, in_full_precision, scalar, with_arguments
 from defgrad.source import user_callers
 from defgrad.tracer.array import Array

@@ -38,9 +38,9 @@ _SHIFTS = float(_values[_REAL].real), complex(_values[_COMPLEX])
 _INTO, _BACK = np.linalg.inv(_vectors), _vectors.T
 
 _MOST_ITERATIONS = 7
-#: Up to this many unknowns, matrices are cheap. A larger equation goes without its Jacobian until an
-#: iteration fails, which shows that it is stiff, and its derivative is found by GMRES.
-_SMALL = 32
+#: Up to this many unknowns, the derivative of a step solves with the exact matrix of all three points.
+#: Beyond, it uses GMRES, with Newton's matrix as the preconditioner.
+SMALL = 32
 
 
 class _Memory(NamedTuple):
@@ -48,7 +48,6 @@ class _Memory(NamedTuple):
     factors: Any
     #: The step that the factors are for.
     h: Array
-    is_stiff: Any
     #: Whether the next attempt needs a new Jacobian, and the time of the one that is there.
     is_stale: Any
     jacobian_time: Array
@@ -73,26 +72,12 @@ def _factors(jacobians: Jacobians, jacobian: Array, h: Array) -> list[Any]:
     return [jacobians.factorised(-h * jacobian, shift) for shift in _SHIFTS]
 
 
-def _solved(
-    jacobians: Jacobians, factors: Any, which: int, is_stiff: Any, b: Array, adjoint: bool = False
-) -> Array:
-    """Solve with `shift - h * J`, for each row of `b`."""
-    if is_stiff is True:
-        return jacobians.solved(factors[which], b, adjoint)
-    plain = b / (np.conj(_SHIFTS[which]).item() if adjoint else _SHIFTS[which])
-    return when(is_stiff, lambda: jacobians.solved(factors[which], b, adjoint), plain)
-
-
-def _correction(
-    jacobians: Jacobians, factors: Any, is_stiff: Any, b: Array, adjoint: bool = False
-) -> Array:
+def _correction(jacobians: Jacobians, factors: Any, b: Array, adjoint: bool = False) -> Array:
     """Solve Newton's system, whose right side has the three points as its first axis."""
     into, back = (_BACK.conj(), _INTO.conj()) if adjoint else (_INTO, _BACK)
-    real = combined(into[_REAL].real, b)
+    real = jacobians.solved(factors[0], combined(into[_REAL].real, b), adjoint)
     other = combined(into[_COMPLEX], basic.cast(b, complex_dtype(b.dtype)))
-    real, other = (
-        _solved(jacobians, factors, i, is_stiff, x, adjoint) for i, x in enumerate((real, other))
-    )
+    other = jacobians.solved(factors[1], other, adjoint)
     weights = np.array([back[_REAL].real, 2 * back[_COMPLEX].real, -2 * back[_COMPLEX].imag]).T
     return combined(weights, basic.stack([real, other.real, other.imag]))
 
@@ -107,21 +92,18 @@ def _polynomial(y: Array, z: Array) -> Array:
 
 
 class Radau:
-    #: The notes are `z`, and a row that says whether the equation had proved stiff.
-    error_order, terms, note_count = 4, 4, 4
+    #: The notes are `z`.
+    error_order, terms, note_count = 4, 4, 3
 
-    def __init__(self, f: Staged, size: int) -> None:
-        self._jacobians, self._is_small = jacobians_of(f), size <= _SMALL
-
-    def _stiffness(self, flag: Array) -> Any:
-        return self._is_small or flag
+    def __init__(self, f: Staged) -> None:
+        self._jacobians = jacobians_of(f)
 
     def memory(self, problem: Problem, t: Array, state: Array) -> _Memory:
         jacobian, nan = self._jacobians.zeros(), t * math.nan
         factors = tree.map(basic.zeros_like, _factors(self._jacobians, jacobian, t))
         coefficients = basic.zeros(state._type.with_shape((3, *state.shape)))
-        counts, small = basic.operand([2, 0, 0]), self._is_small
-        return _Memory(jacobian, factors, nan, small, small, nan, t, nan, coefficients, 0, counts)
+        counts = basic.operand([2, 0, 0])
+        return _Memory(jacobian, factors, nan, True, nan, t, nan, coefficients, 0, counts)
 
     def _prepared(self, problem: Problem, t: Array, h: Array, y: Array, m: _Memory) -> _Memory:
         is_renewed = m.is_stale & (m.jacobian_time != t)
@@ -131,7 +113,7 @@ class Radau:
             (m.jacobian, m.jacobian_time),
         )
         # Rounding in `t + h` changes a step that was meant to be kept.
-        is_refactored = m.is_stiff & (is_renewed | ~(abs(h - m.h) <= 1e-6 * abs(h)))
+        is_refactored = is_renewed | ~(abs(h - m.h) <= 1e-6 * abs(h))
         factors, h = when(
             is_refactored, lambda: (_factors(self._jacobians, jacobian, h), h), (m.factors, m.h)
         )
@@ -148,7 +130,7 @@ class Radau:
 
         def improved(s: _Newton) -> _Newton:
             defect = _defect(problem.slopes, t, h, state, s.z)
-            step = _correction(self._jacobians, m.factors, self._stiffness(m.is_stiff), defect)
+            step = _correction(self._jacobians, m.factors, defect)
             change = basic.keep(heeded, problem.norms(step, scale)).max()
             rate = change / s.change
             # What is left after this iteration, and what would be after all that are allowed.
@@ -176,7 +158,7 @@ class Radau:
         def estimated(s: tuple[Any, Array]) -> tuple[Any, Array]:
             """The second estimate starts from the first, which is too high for stiff components."""
             b = h * problem.slopes(t, state + s[1]) + bend
-            return s[0] + 1, _solved(self._jacobians, m.factors, 0, self._stiffness(m.is_stiff), b)
+            return s[0] + 1, self._jacobians.solved(m.factors[0], b)
 
         def goes_on(s: tuple[Any, Array]) -> Array:
             is_retry = (m.start == t) & (problem.norms(s[1], scale).max() > 1)
@@ -184,16 +166,14 @@ class Radau:
 
         estimates, error = iterate(goes_on, estimated, (basic.operand(0), basic.zeros_like(state)))
         errors = where(newton.has_converged, problem.norms(error, scale), math.inf)
-        notes = basic.concatenate([z[:, 0], basic.full(state[:1]._type, m.is_stiff)])
 
-        is_slow = m.is_stiff & (newton.count > 2) & (newton.rate > 1e-3)
+        is_slow = (newton.count > 2) & (newton.rate > 1e-3)
         start, length, coefficients = chosen(
             newton.has_converged,
             (t, h, combined(_INTERPOLANT, z)),
             (m.start, m.length, m.coefficients),
         )
         m = m._replace(
-            is_stiff=m.is_stiff | ~newton.has_converged,
             is_stale=is_slow | ~newton.has_converged,
             start=start,
             length=length,
@@ -203,13 +183,13 @@ class Radau:
             ),
             counts=m.counts + basic.operand([3 * newton.count + estimates, 0, 0]),
         )
-        return Attempt(new, errors, _polynomial(state[0], z[:, 0]), notes, m)
+        return Attempt(new, errors, _polynomial(state[0], z[:, 0]), z[:, 0], m)
 
     def resized(self, factor: Array, memory: _Memory) -> Array:
         """`iterations` is 0 if they failed with a new Jacobian, and -1 if with an old one."""
         count = memory.iterations
         factor = factor * (2 * _MOST_ITERATIONS + 1) / (2 * _MOST_ITERATIONS + count)
-        is_kept = memory.is_stiff & ~memory.is_stale & (factor > 0.9) & (factor < 1.2)
+        is_kept = ~memory.is_stale & (factor > 0.9) & (factor < 1.2)
         return where(count == 0, 0.5, where((count < 0) | is_kept, 1, factor))
 
     def counts(self, memory: _Memory, attempts: Array) -> tuple[Any, Any, Any]:
@@ -220,19 +200,15 @@ class Radau:
             return basic.flat(_defect(f, t, h, y, basic.reshape(z, (3, len(y)))))
 
         def solver(matvec: Matvec, b: Array, adjoint: bool) -> Array:
-            is_stiff, middle = notes[3, 0] != 0, (t + _C[1].item() * h, y + notes[1])
-            factors = when(
-                is_stiff,
-                lambda: _factors(self._jacobians, self._jacobians.at(f, *middle), h),
-                tree.map(basic.zeros_like, _factors(self._jacobians, self._jacobians.zeros(), h)),
-            )
+            jacobian = self._jacobians.at(f, t + _C[1].item() * h, y + notes[1])
+            factors = _factors(self._jacobians, jacobian, h)
 
             def guessed(v: Array) -> Array:
                 rows = basic.reshape(v, (3, 1, len(y)))
-                return basic.flat(_correction(self._jacobians, factors, is_stiff, rows, adjoint))
+                return basic.flat(_correction(self._jacobians, factors, rows, adjoint))
 
             return by_gmres(lambda v: guessed(matvec(v)), guessed(b))
 
-        flat = root(basic.flat(notes[:3]), residual, None if self._is_small else solver)
+        flat = root(basic.flat(notes), residual, None if len(y) <= SMALL else solver)
         z = basic.reshape(flat, (3, len(y)))
         return [y + z[2], _polynomial(y, z)]

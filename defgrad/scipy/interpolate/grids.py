@@ -97,6 +97,7 @@ class Grid(holders.Holder):
     """Each axis of `grid` ascends."""
 
     DATA = ("grid", "values", "spline", "fill_value")
+    FITTED = "spline"
     grid: tuple[Any, ...]
     values: Any
     spline: _TensorSpline | None
@@ -113,6 +114,9 @@ class Grid(holders.Holder):
 
     def to_scipy(self) -> Any:
         return self.like(self.grid, self.values, self.method, self.bounds_error, self.fill_value)
+
+    def fit(self) -> Any:
+        return _fitted(self.grid, self.values, self.method)
 
     def _at(self, points: Array, method: str, nu: Any) -> Array:
         grid, k = [doubles(x) for x in self.grid], _degree(method)

@@ -25,6 +25,7 @@ from defgrad.ops.core.padded import Padded, with_lengths
 from defgrad.scipy.binding import COVERED, require_finite, unsupported
 from defgrad.tracer import tree
 from defgrad.tracer.array import Array, is_traced
+from defgrad.tracer.intake import is_array
 from defgrad.tracer.scope import state
 
 FILL_INSTEAD = "Give a `fill_value`, with `bounds_error=False`."
@@ -35,6 +36,8 @@ class Holder:
     """Its fields are options, which must be hashable, and the containers of arrays in `DATA`."""
 
     DATA: ClassVar[tuple[str, ...]]
+    #: The one among those that is fitted to the others, and so is no leaf: they get its gradient.
+    FITTED: ClassVar[str | None] = None
     #: The class of SciPy's that it stands for.
     like: type
 
@@ -44,6 +47,10 @@ class Holder:
 
     def to_scipy(self) -> Any:
         """SciPy's object, given that the data are NumPy arrays."""
+        raise NotImplementedError
+
+    def fit(self) -> Any:
+        """The value of `FITTED`."""
         raise NotImplementedError
 
     def _reaches(self) -> object:
@@ -66,15 +73,23 @@ def _adapter(holder: type[Holder]) -> type[tree.Adapter]:
         def opened(node: Any) -> tuple[Any, dict[str, Any]]:
             fields = vars(node if isinstance(node, Holder) else holder.of(node))
             options = tuple((name, x) for name, x in fields.items() if name not in holder.DATA)
-            return options, {name: fields[name] for name in holder.DATA}
+            return options, {name: fields[name] for name in holder.DATA if name != holder.FITTED}
 
         @staticmethod
         def closed(fixed: Any, children: dict[str, Any]) -> Any:
+            children = children | ({holder.FITTED: None} if holder.FITTED else {})
             if state.scope is None and all(map(_is_concrete, tree.leaves(children))):
                 # The leaves may be no interpolant's: a gradient has the same structure.
                 with contextlib.suppress(ValueError):
                     return holder(**dict(fixed), **tree.map(np.array, children)).to_scipy()
-            return holder(**dict(fixed), **children)
+            ours = holder(**dict(fixed), **children)
+            if (
+                holder.FITTED
+                and state.scope is not None
+                and all(map(is_array, tree.leaves(children)))
+            ):
+                setattr(ours, holder.FITTED, ours.fit())
+            return ours
 
     return Interpolant
 

@@ -24,11 +24,19 @@ _DEGREES = {"zero": 0, "slinear": 1, "quadratic": 2, "cubic": 3}
 _LOCAL = ("linear", "nearest", "nearest-up", "previous", "next")
 
 
+def _fitted(x: Any, y: Any, kind: str | int) -> tuple[Array, Array] | None:
+    if isinstance(kind, str):
+        return None
+    t, c = interpolating(holders.abscissas(x, 1), holders.data(y), kind)
+    return t, ops.where(ops.isnan(y).any(), np.nan, c) if kind > 1 else c
+
+
 @dataclasses.dataclass(eq=False)
 class Samples(holders.Holder):
     """`x` is sorted. `kind` is one of `_LOCAL`, or the degree of the spline `tc`."""
 
     DATA = ("x", "y", "tc", "fills")
+    FITTED = "tc"
     x: Any
     y: Any
     tc: tuple[Any, Any] | None
@@ -54,6 +62,9 @@ class Samples(holders.Holder):
             fills = tuple(map(np.asarray, given if isinstance(given, tuple) else (given, given)))
         options = kind, theirs.axis, bool(theirs.bounds_error)
         return cls(type(theirs), theirs.x, theirs.y, tc, fills, *options)  # type: ignore[arg-type]
+
+    def fit(self) -> Any:
+        return _fitted(self.x, self.y, self.kind)
 
     def to_scipy(self) -> Any:
         options = {"bounds_error": self.bounds_error, "fill_value": self.fill_value}
@@ -129,10 +140,7 @@ def _interp1d(
     if not assume_sorted:
         order = ops.argsort(x)
         x, y = basic.rows_at(x, order), basic.rows_at(y, order)
-    tc = None
-    if not isinstance(kind, str):
-        t, c = interpolating(holders.abscissas(x, 1), holders.data(y), kind)
-        tc = t, ops.where(ops.isnan(y).any(), np.nan, c) if kind > 1 else c
+    tc = _fitted(x, y, kind)
     if isinstance(fill_value, str):
         if fill_value != "extrapolate" or bounds_error:
             raise ArgumentError("A `fill_value` of 'extrapolate' cannot go with `bounds_error`.")

@@ -9,8 +9,7 @@ from defgrad.ir import DType
 from defgrad.ir.types import COMPLEX64, FLOAT32, FLOAT64, as_dtype, is_complex, is_inexact
 from defgrad.ops.core import basic
 from defgrad.ops.indexing.in_place import rewrite
-from defgrad.scipy.outputs import is_buffer
-from defgrad.scipy.stencils import fixed
+from defgrad.scipy.binding import fixed, is_buffer
 from defgrad.tracer.array import Array
 from defgrad.tracer.promotion import promote_types
 

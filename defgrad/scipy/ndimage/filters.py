@@ -16,9 +16,9 @@ from defgrad.flow.hooks import callback
 from defgrad.ir import DType, prim
 from defgrad.ir.types import is_complex, is_inexact
 from defgrad.ops.core import basic
+from defgrad.scipy.binding import fixed, overloads
 from defgrad.scipy.ndimage.arguments import delivered, for_each, output_dtype, working_dtype
-from defgrad.scipy.outputs import overloads_writer
-from defgrad.scipy.stencils import extended, fixed, is_small, on_axes, slid, truncated, valid_shape
+from defgrad.scipy.stencils import extended, is_small, on_axes, slid, truncated, valid_shape
 from defgrad.tracer import staging
 from defgrad.tracer.array import Array, is_traced
 from defgrad.tracer.bind import bind
@@ -121,13 +121,13 @@ def _overload_weighted(along_one: Any, along_many: Any, *, convolving: bool) -> 
         result = correlated(x, w, origins, output_dtype(output, x, w), mode, cval, skip)
         return delivered(result, output)
 
-    @overloads_writer(along_one)
+    @overloads(along_one)
     def filter1d(
         input: Any, weights: Any, axis: Any, output: Any, mode: str, cval: Any, origin: Any
     ) -> Array:
         return filtered(fixed(input), fixed(weights), [axis], output, mode, cval, origin, False)
 
-    @overloads_writer(along_many)
+    @overloads(along_many)
     def filter_axes(
         input: Any, weights: Any, axes: Any, output: Any, mode: str, cval: Any, origin: Any
     ) -> Array:
@@ -145,7 +145,7 @@ def by_axis(x: Array, axes: Any, **options: Any) -> list[tuple[Any, ...]]:
     return list(zip(chosen, *columns, strict=True))
 
 
-@overloads_writer(scipy.ndimage.uniform_filter)
+@overloads(scipy.ndimage.uniform_filter)
 def uniform_filter(
     input: Any, size: Any, output: Any, mode: Any, cval: Any, origin: Any, axes: Any
 ) -> Array:
@@ -158,7 +158,7 @@ def uniform_filter(
     return delivered(truncated(x, dtype), output)
 
 
-@overloads_writer(scipy.ndimage.uniform_filter1d)
+@overloads(scipy.ndimage.uniform_filter1d)
 def uniform_filter1d(
     input: Any, size: Any, axis: Any, output: Any, mode: str, cval: Any, origin: Any
 ) -> Array:
@@ -168,7 +168,7 @@ def uniform_filter1d(
 
 
 def _overload_edges(function: Any, across: Sequence[int]) -> None:
-    @overloads_writer(function)
+    @overloads(function)
     def edges(input: Any, axis: Any, output: Any, mode: Any, cval: Any) -> Array:
         x = fixed(input)
         dtype, along = output_dtype(output, x), basic.one_axis(axis, x.ndim)
@@ -189,7 +189,7 @@ def added(terms: list[Array], x: Array, output: Any) -> Array:
     return delivered(functools.reduce(operator.add, terms), output)
 
 
-@overloads_writer(scipy.ndimage.laplace)
+@overloads(scipy.ndimage.laplace)
 def laplace(input: Any, output: Any, mode: Any, cval: Any, axes: Any) -> Array:
     x = fixed(input)
     dtype, weights = output_dtype(output, x), basic.operand([1, -2, 1])

@@ -17,10 +17,10 @@ from defgrad import ops
 from defgrad.errors import ArgumentError
 from defgrad.ir.types import FLOAT64, INT64
 from defgrad.ops.core import basic, capacities, effects
+from defgrad.scipy.binding import fixed, overloads
 from defgrad.scipy.ndimage.arguments import delivered, output_dtype
 from defgrad.scipy.ndimage.filters import added, by_axis, correlated
-from defgrad.scipy.outputs import overloads_writer
-from defgrad.scipy.stencils import fixed, truncated
+from defgrad.scipy.stencils import truncated
 from defgrad.source import user_source
 from defgrad.tracer.array import Array, is_traced
 
@@ -65,7 +65,7 @@ def _gaussian_weights(sigma: Array, order: Any, truncate: Any, radius: Any) -> A
     return _bell(sigma, order, radius, guess.capacity)
 
 
-@overloads_writer(scipy.ndimage.gaussian_filter1d)
+@overloads(scipy.ndimage.gaussian_filter1d)
 def gaussian_filter1d(
     input: Any,
     sigma: Any,
@@ -89,7 +89,7 @@ def gaussian_filter1d(
     return delivered(result, output)
 
 
-@overloads_writer(scipy.ndimage.gaussian_filter)
+@overloads(scipy.ndimage.gaussian_filter)
 def gaussian_filter(
     input: Any,
     sigma: Any,
@@ -131,7 +131,7 @@ def _partials(
     ]
 
 
-@overloads_writer(scipy.ndimage.gaussian_laplace)
+@overloads(scipy.ndimage.gaussian_laplace)
 def gaussian_laplace(
     input: Any, sigma: Any, output: Any, mode: Any, cval: Any, axes: Any, kwargs: dict[str, Any]
 ) -> Array:
@@ -142,7 +142,7 @@ def gaussian_laplace(
     return added(terms, x, output)
 
 
-@overloads_writer(scipy.ndimage.gaussian_gradient_magnitude)
+@overloads(scipy.ndimage.gaussian_gradient_magnitude)
 def gaussian_gradient_magnitude(
     input: Any, sigma: Any, output: Any, mode: Any, cval: Any, axes: Any, kwargs: dict[str, Any]
 ) -> Array:

@@ -17,10 +17,9 @@ from defgrad.ir import Shape
 from defgrad.ir.types import FLOAT64, is_complex, is_integer
 from defgrad.ops.core import basic, effects
 from defgrad.ops.core.static_values import foreknown
+from defgrad.scipy.binding import fixed, is_buffer, overloads
 from defgrad.scipy.ndimage.arguments import delivered, for_each, output_dtype, working_dtype
 from defgrad.scipy.ndimage.splines import Spline, prefiltered
-from defgrad.scipy.outputs import is_buffer, overloads_writer
-from defgrad.scipy.stencils import fixed
 from defgrad.tracer.array import Array, is_traced
 from defgrad.tracer.lifting import as_traced
 
@@ -61,7 +60,7 @@ def _resampled(
     return basic.cast(ops.trunc(values) if dtype.kind == "b" else values, dtype)
 
 
-@overloads_writer(scipy.ndimage.map_coordinates)
+@overloads(scipy.ndimage.map_coordinates)
 def map_coordinates(
     input: Any, coordinates: Any, output: Any, order: Any, mode: str, cval: Any, prefilter: Any
 ) -> Array:
@@ -75,7 +74,7 @@ def map_coordinates(
     return delivered(result, output)
 
 
-@overloads_writer(scipy.ndimage.shift)
+@overloads(scipy.ndimage.shift)
 def shift(
     input: Any, shift: Any, output: Any, order: Any, mode: str, cval: Any, prefilter: Any
 ) -> Array:
@@ -86,7 +85,7 @@ def shift(
     return delivered(result, output)
 
 
-@overloads_writer(scipy.ndimage.zoom)
+@overloads(scipy.ndimage.zoom)
 def zoom(
     input: Any,
     zoom: Any,
@@ -125,7 +124,7 @@ def _mapped(matrix: Array, offset: Array, shape: Shape) -> list[Array]:
     ]
 
 
-@overloads_writer(scipy.ndimage.affine_transform)
+@overloads(scipy.ndimage.affine_transform)
 def affine_transform(
     input: Any,
     matrix: Any,
@@ -171,7 +170,7 @@ def _rotation(degrees: Array) -> Array:
     return ops.take(cosines, quarters.astype(int) + np.array([[0, -1], [1, 0]]), mode="wrap")
 
 
-@overloads_writer(scipy.ndimage.rotate)
+@overloads(scipy.ndimage.rotate)
 def rotate(
     input: Any,
     angle: Any,
@@ -209,13 +208,13 @@ def _coefficients(x: Array, order: int, axes: Sequence[int], output: Any, mode: 
     return delivered(basic.cast(x, dtype), output)
 
 
-@overloads_writer(scipy.ndimage.spline_filter)
+@overloads(scipy.ndimage.spline_filter)
 def spline_filter(input: Any, order: Any, output: Any, mode: str) -> Array:
     x = fixed(input)
     return _coefficients(x, _order(order, 2), range(x.ndim), output, mode)
 
 
-@overloads_writer(scipy.ndimage.spline_filter1d)
+@overloads(scipy.ndimage.spline_filter1d)
 def spline_filter1d(input: Any, order: Any, axis: Any, output: Any, mode: str) -> Array:
     x = fixed(input)
     return _coefficients(x, _order(order), [basic.one_axis(axis, x.ndim)], output, mode)

@@ -14,8 +14,8 @@ from defgrad.errors import ArgumentError, ShapeError
 from defgrad.ir.types import FLOAT32, FLOAT64, is_complex, is_inexact
 from defgrad.ops.core import basic, effects
 from defgrad.ops.numpy import fft
-from defgrad.scipy.binding import overloads
-from defgrad.scipy.stencils import extended, fixed, on_axes, slid, truncated
+from defgrad.scipy.binding import fixed, overloads
+from defgrad.scipy.stencils import extended, on_axes, slid, truncated
 from defgrad.tracer.array import Array
 
 _BOUNDARIES = {

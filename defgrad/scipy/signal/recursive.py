@@ -14,9 +14,9 @@ import scipy.signal
 from defgrad import ops
 from defgrad.errors import ShapeError
 from defgrad.ops.core import basic, effects
-from defgrad.scipy.binding import overloads
+from defgrad.scipy.binding import fixed, overloads
 from defgrad.scipy.signal.convolution import require_choice
-from defgrad.scipy.stencils import fixed, on_axes, slid
+from defgrad.scipy.stencils import on_axes, slid
 from defgrad.tracer import staging
 from defgrad.tracer.array import Array, is_traced
 

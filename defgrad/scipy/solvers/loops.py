@@ -61,3 +61,19 @@ def mapped(function: Callable[..., _T], *xs: Array) -> _T:
 
     results = staging.scan(body, [], xs, len(xs[0]))
     return tree.unflatten(structures[0], results)  # type: ignore[no-any-return]
+
+
+def either(pred: Array, on_true: Callable[[], _T], on_false: Callable[[], _T]) -> _T:
+    """`on_true() if pred else on_false()`."""
+    structures = []
+
+    def arm(function: Callable[[], _T]) -> Callable[[], list[Array]]:
+        def run() -> list[Array]:
+            result = function()
+            structures.append(tree.flatten(result)[1])
+            return _arrays(result)
+
+        return run
+
+    results = staging.branch(pred, [arm(on_false), arm(on_true)])
+    return tree.unflatten(structures[0], results)  # type: ignore[no-any-return]

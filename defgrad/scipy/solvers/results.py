@@ -22,7 +22,9 @@ class Message(str):
 
     def __new__(cls, status: Any, texts: _Texts) -> Self:
         meanings = " ".join(f"{code}: {text}" for code, text in texts)
-        message = super().__new__(cls, f"Status {status}. ({meanings})")
+        # The text of an integer could be a key, and would keep a loop from being traced once.
+        shown = f"{status * 1.0:.0f}" if is_traced(status) and not status.shape else status
+        message = super().__new__(cls, f"Status {shown}. ({meanings})")
         message.status, message.texts = status, texts
         return message
 

@@ -21,8 +21,8 @@ from defgrad.ir.prune import without_effects
 from defgrad.ir.types import is_inexact
 from defgrad.ops import where
 from defgrad.ops.core import basic
-from defgrad.ops.core.padded import Padded
 from defgrad.options import options
+from defgrad.scipy.binding import fixed
 from defgrad.scipy.solvers.loops import mapped
 from defgrad.tracer import staging
 from defgrad.tracer.array import Array, is_traced
@@ -39,9 +39,7 @@ def is_differentiated() -> bool:
 
 def in_full_precision(x: Any) -> Array:
     """`x` as a new array of the floats, or complex numbers, that a solver works in."""
-    array = basic.operand(x)
-    if isinstance(array, Padded):
-        array.refuse()
+    array = fixed(x)
     dtype = result_dtype([(array.dtype, False), (options().default_float, False)])
     return basic.cast(array, dtype)._detached()
 
@@ -143,8 +141,8 @@ class Staged:
     def jacobian(self, *inputs: Array) -> Array:
         """The derivative of the result in the last input. Both are vectors."""
         *others, x = inputs
-        fixed = [None] * len(others)
-        column = Staged.built(lambda v: self.silent().pushed(inputs, [*fixed, v])[1], [x])
+        held = [None] * len(others)
+        column = Staged.built(lambda v: self.silent().pushed(inputs, [*held, v])[1], [x])
         grid = (len(x), len(x))
         return column.on_rows(basic.cast(basic.iota(grid, 0) == basic.iota(grid, 1), x.dtype))[0].T
 

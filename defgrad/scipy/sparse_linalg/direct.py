@@ -19,7 +19,7 @@ from defgrad.ops.core import basic
 from defgrad.ops.core.effects import require, warn_unless
 from defgrad.ops.linalg.matrix_free import Matvec
 from defgrad.ops.sparse.entries import Entries, total
-from defgrad.ops.sparse.factors import SparseSolver, on_host
+from defgrad.ops.sparse.factors import SparseSolver, host_call
 from defgrad.ops.sparse.matrix import arranged, entries_of
 from defgrad.scipy.binding import overloads, unsupported
 from defgrad.tracer.array import Array
@@ -133,7 +133,7 @@ def _solve_with_constant_factors(factors: Any, rhs: Any, trans: str = "N") -> Ar
         return [_solve_with_constant_factors(factors, g, "H" if trans == "N" else "N")]
 
     b = basic.cast(b, dtype)
-    return custom_grad(on_host(solve, (id(factors), trans), [b._type], b)[0], [b], backward)
+    return custom_grad(host_call(solve, (id(factors), trans), [b._type], b)[0], [b], backward)
 
 
 _method = linalg.SuperLU.solve

@@ -17,7 +17,7 @@ from defgrad.ops import sqrt, vdot
 from defgrad.ops.core import basic
 from defgrad.ops.linalg.matrix_free import Matvec
 from defgrad.ops.sparse.entries import Entries, total
-from defgrad.ops.sparse.factors import SparseSolver, on_host
+from defgrad.ops.sparse.factors import SparseSolver, host_call
 from defgrad.ops.sparse.matrix import entries_of
 from defgrad.scipy.binding import overloads, unsupported
 from defgrad.scipy.solvers.loops import mapped
@@ -103,7 +103,7 @@ def eigsh(
 
     shift = [] if sigma is None else [basic.operand(sigma, of_a.real.dtype)]
     types = [Type((count,), of_a.real.dtype), Type((count, n), of_a.dtype)]
-    values, vectors = on_host(search, id(search), types, of_a, of_m, *shift)
+    values, vectors = host_call(search, id(search), types, of_a, of_m, *shift)
     if is_differentiated():
         both = Entries(a.pattern, of_a), Entries(m.pattern, of_m)
         values, vectors = mapped(lambda w, v: _pair(*both, w, v), values, vectors)
