@@ -16,6 +16,7 @@ from defgrad.flow.control.joining import here, truth
 from defgrad.flow.control.looping import LoopTracer, run_while
 from defgrad.flow.control.outcomes import Unreachable
 from defgrad.flow.control.raising import without_branches
+from defgrad.flow.mutation import streams
 from defgrad.flow.mutation.places import Temporary
 from defgrad.ir import Type
 from defgrad.ir.types import BOOL, INT64, is_integer
@@ -195,7 +196,10 @@ def _scan(
     if is_traced(count):
         closure = _skipping(closure, len(start))
         x_leaves.append(basic.iota((size,), 0) < count)
-    results = staging.bind_loop(closure, start, x_leaves, size, bool(reverse))
+    if reverse:
+        results = staging.bind_loop(closure, start, x_leaves, size, True)
+    else:
+        results = streams.bind_scan(closure, start, x_leaves, size)
     columns = tree.unflatten(tree.flatten(ys)[1], results[len(start) :])
     stacked = [_stacked(y, count, lengths) for y, lengths in columns]
     return _final(carry, loop.finish(results)), tree.unflatten(y_structure, stacked)

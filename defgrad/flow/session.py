@@ -17,6 +17,7 @@ from defgrad.flow.control.outcomes import (
 )
 from defgrad.flow.control.raising import Raising
 from defgrad.flow.control.unrolling import Unrolling, undone
+from defgrad.flow.mutation import streams
 from defgrad.flow.overloads.text import Printed
 from defgrad.ir.prune import prune
 from defgrad.source import adopting
@@ -42,7 +43,9 @@ _R = TypeVar("_R")
 def run_user_code(scope: Scope, function: Callable[[], _R]) -> _R:
     """Call `function`. If it reads a variable that traced control flow gave up on, say why."""
     try:
-        result = function()
+        with streams.following(scope):
+            result = function()
+            streams.finish(scope, [*scope.trace[Unrolling].roots, ("result", result)])
     except Unreachable:
         raise TraceError(f"Every path through {scope.label} raises, so it has no result.") from None
     except Exception as error:

@@ -225,8 +225,8 @@ def test_refusal(f, error, message):
     [
         lambda: np.random.rand(),
         lambda: np.random.sample(),
-        lambda: np.random.default_rng(0).normal(),
-        lambda: np.random.RandomState(0).uniform(),
+        lambda: np.random.default_rng().normal(),
+        lambda: np.random.RandomState().uniform(),
         lambda: random.random(),
         lambda: random.gauss(0, 1),
         lambda: pytest.importorskip("scipy.stats").norm.rvs(),

@@ -26,13 +26,13 @@ from defgrad.flow.control.outcomes import (
     why_unset,
 )
 from defgrad.flow.control.unrolling import MANY_TRIPS, Meter, is_rolling
-from defgrad.flow.mutation import uses
+from defgrad.flow.mutation import streams, uses
 from defgrad.flow.mutation.places import Temporary
 from defgrad.ir import Type
 from defgrad.ir.expr import clock
 from defgrad.ir.types import INT64
 from defgrad.ops.core import basic
-from defgrad.tracer import extents, staging
+from defgrad.tracer import extents
 from defgrad.tracer.aliasing import Writes
 from defgrad.tracer.array import Array, is_traced
 from defgrad.tracer.concreteness import IntegerArguments, specialise_on
@@ -91,7 +91,7 @@ def _scan_over(items: Indexed, first: int, length: int, body: Body) -> Outcome |
     closure, start = traced = loop.trace(step, [Type((), INT64)], appends.rows)
     if loop.may_raise:
         return _while_over(items, first, body, None)
-    results = staging.bind_loop(closure, start, [basic.iota((trips,), 0)], trips, False)
+    results = streams.bind_scan(closure, start, [basic.iota((trips,), 0)], trips)
     outcome = loop.finish(loop.in_closed_form(traced, results, trips))
     appends.extend(results[len(start) :])
     return outcome

@@ -18,7 +18,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from defgrad.errors import TraceError
-from defgrad.flow.mutation import container_aliases, growing
+from defgrad.flow.mutation import container_aliases, growing, streams
 from defgrad.flow.mutation.places import UNSET, Handle, Place, Slot, Variable, contents_of
 from defgrad.ir.expr import clock
 from defgrad.tracer import aliasing, host_arrays
@@ -283,7 +283,8 @@ def watching(snapshot: Snapshot, scope: Scope) -> Iterator[None]:
     stack.append(snapshot)
     regions.append(host_arrays.OpenBlock(snapshot.since, snapshot.is_outer))
     try:
-        yield
+        with streams.following(scope):
+            yield
     finally:
         del stack[-1], regions[-1]
         snapshot.undo(scope)

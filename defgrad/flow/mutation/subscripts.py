@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from defgrad.errors import TraceError
 from defgrad.flow.convert.conversion import users_accessor, users_method
-from defgrad.flow.mutation import container_aliases, snapshots, uses
+from defgrad.flow.mutation import container_aliases, snapshots, streams, uses
 from defgrad.ir.types import INT64
 from defgrad.ops.core import basic
 from defgrad.ops.core.doubts import dtype_shown, holding
@@ -191,6 +191,7 @@ class _Attributes:
 
     def __setattr__(self, name: str, value: Any) -> None:
         owner = snapshots.changing(object.__getattribute__(self, "owner"))
+        streams.before_access(owner, name)
         if setter := users_accessor(owner, name, "fset"):
             setter(owner, value)
         elif name in ("real", "imag", "flat") and isinstance(owner, np.ndarray | Array):
@@ -210,6 +211,7 @@ def to_read(owner: Any, name: str) -> Any:
         isinstance(owner, types.ModuleType) or is_user_class(type(owner))
     ):
         uses.noted(owner)
+        streams.before_access(owner, name)
     is_property = type(getattr(type(owner), name, None)) is property
     return _Attributes(owner) if is_property else owner
 
