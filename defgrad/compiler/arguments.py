@@ -226,7 +226,8 @@ class Arguments:
 
 
 def _fixed(value: Any) -> Any:
-    return tree.map(lambda leaf: leaf if isinstance(leaf, Static) else Static(leaf), value)
+    whole = with_whole_objects(value)
+    return tree.map(lambda leaf: leaf if isinstance(leaf, Static) else Static(leaf), whole)
 
 
 def with_whole_objects(value: Any) -> Any:

@@ -31,6 +31,7 @@ from defgrad.source import adoption, installed_package, is_own_file, user_frame
 from defgrad.tracer import host_arrays, tree
 from defgrad.tracer.array import Array, is_traced
 from defgrad.tracer.concreteness import IntegerArguments
+from defgrad.tracer.intake import StandIn, stood_in
 from defgrad.tracer.scope import active_scope, state, traced_state
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -61,7 +62,7 @@ _UNBOUND_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
 def _holds_ours(x: Any) -> bool:
     if isinstance(x, tuple | list):
         return not set(map(type, x)) <= {int, float} and any(map(_holds_ours, x))
-    return isinstance(x, Array)
+    return isinstance(x, Array | StandIn)
 
 
 def _before_writes(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
@@ -78,7 +79,8 @@ def _call_numpy(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """NumPy does not look for our arrays inside lists, or in its constructors' arguments."""
     if any(type(x) is GrowingList for x in args):
         args = tuple(x._operand() if type(x) is GrowingList else x for x in args)
-    values = (*args, *kwargs.values())
+    values = tuple(stood_in((*args, *kwargs.values())))
+    args, kwargs = values[: len(args)], dict(zip(kwargs, values[len(args) :], strict=True))
     _before_writes(function, args, kwargs)
     if not _holds_ours(values):
         return function(*args, **kwargs)

@@ -59,6 +59,7 @@ from defgrad.ops.core.effects import check_text
 from defgrad.source import user_source
 from defgrad.tracer.array import Array, is_traced
 from defgrad.tracer.host_arrays import born
+from defgrad.tracer.intake import stood_in
 from defgrad.tracer.scope import state
 
 __all__ = [
@@ -184,6 +185,8 @@ def compared(comparison: str, left: Any, right: Any) -> Any:
             looked_up(right, left)
         noted(inspected(left))
         noted(advanced(inspected(right)) if comparison.endswith("In") else inspected(right))
+        if not comparison.endswith("In"):
+            left, right = stood_in([left, right])
     return _COMPARISONS[comparison](left, right)
 
 

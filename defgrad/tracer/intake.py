@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,8 +15,9 @@ from defgrad.ir.types import BOOL, COMPLEX128, FLOAT64, INT64, as_dtype
 from defgrad.lowering import numpy_eval
 from defgrad.lowering.devices import adopted
 from defgrad.lowering.foreign import from_dlpack, is_jax_array, is_jax_tracer, without_key_type
-from defgrad.tracer.array import Array, concrete
+from defgrad.tracer.array import Array, concrete, is_traced
 from defgrad.tracer.scope import state
+from defgrad.upcalls import runtime
 
 #: An array of any library, a number, or nested lists of those.
 ArrayLike: TypeAlias = Any
@@ -42,6 +45,33 @@ def is_array(x: object) -> bool:
         return x.dtype.kind in _NUMERIC_KINDS and x.dtype.fields is None
     # A wrapper, such as an array with units, may forward any attribute to the array inside it.
     return is_jax_array(x) or hasattr(type(x), "__dlpack__")
+
+
+class StandIn:
+    """Takes the place of a library's object, such as a pandas Series, that has met traced values."""
+
+    def _operand(self) -> Array:
+        """What an op takes this as."""
+        raise NotImplementedError
+
+
+#: For a library's class, what makes the stand-in for an instance. Its overloads add to this.
+STAND_INS: dict[type, Callable[[Any], StandIn]] = {}
+_ORDINARY = frozenset({Array, np.ndarray, np.float64, list, tuple, *WEAK_DTYPES})
+
+
+def stood_in(operands: Sequence[Any]) -> Sequence[Any]:
+    """`operands` or, if a library's object among them meets traced values, a list with its stand-in."""
+    if state.scope is None or _ORDINARY.issuperset(map(type, operands)):
+        return operands
+    if not any(is_traced(x) or isinstance(x, StandIn) for x in operands):
+        return operands
+    runtime.load_pending()
+    twins = list(operands)
+    for i, x in enumerate(operands):
+        if not isinstance(x, StandIn):
+            twins[i] = next((STAND_INS[c](x) for c in type(x).__mro__ if c in STAND_INS), x)
+    return operands if all(map(operator.is_, twins, operands)) else twins
 
 
 def from_number(number: complex, dtype: DType | None = None) -> Array:

@@ -22,7 +22,7 @@ from defgrad.tracer import aliasing, doubts, host_arrays, tree
 from defgrad.tracer.array import Array, is_traced
 from defgrad.tracer.concreteness import specialise_on
 from defgrad.tracer.host_arrays import derived
-from defgrad.tracer.intake import WEAK_DTYPES, is_array
+from defgrad.tracer.intake import WEAK_DTYPES, StandIn, is_array
 from defgrad.tracer.reachability import is_user_class
 from defgrad.tracer.scope import state, traced_state
 from defgrad.upcalls import runtime
@@ -37,7 +37,7 @@ def mentions_traced(x: Any) -> bool:
         return not set(map(type, x)) <= {int, float} and any(map(mentions_traced, x))
     if isinstance(x, slice):
         return any(map(is_traced, (x.start, x.stop, x.step)))
-    return is_traced(x)
+    return is_traced(x) or isinstance(x, StandIn)
 
 
 def _is_column(items: Sequence[Any]) -> bool:
@@ -145,6 +145,9 @@ class _Subscripted:
         target = self.target
         if isinstance(target, np.flatiter) and mentions_traced(index):
             return _as_ours(target.base).flat[index]
+        if type(target) is not np.ndarray and isinstance(target, np.ndarray):
+            if mentions_traced(index) and (method := runtime.special_method(target, "__getitem__")):
+                return method(index)
         if isinstance(target, np.ndarray) and mentions_traced(index):
             return _as_ours(target)[index]
         uses.looked_up(target, index)

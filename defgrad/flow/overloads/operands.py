@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from defgrad.errors import TraceError
 from defgrad.flow.control.raising import is_handling
 from defgrad.flow.convert.conversion import users_method
 from defgrad.flow.mutation import snapshots, uses
@@ -20,6 +21,7 @@ from defgrad.ops.interop.outputs import IN_PLACE_OPERATORS
 from defgrad.ops.interop.syntax import is_number
 from defgrad.tracer import host_arrays
 from defgrad.tracer.array import Array, is_traced
+from defgrad.tracer.intake import stood_in
 from defgrad.tracer.scope import state
 
 _PLAIN = frozenset({int, float, Array, np.ndarray, np.float64, np.int64, bool, complex})
@@ -85,7 +87,12 @@ def binary(left: Any, name: str, right: Any) -> Any:
         uses.used(left)
         if (result := _by_overloads(name, left, right)) is not NotImplemented:
             return result
-        left, right = _beside(left, right), _beside(right, left)
+        if (twins := stood_in([left, right]))[0] is not left and hasattr(left, name) and name in IN_PLACE_OPERATORS:
+            raise TraceError(
+                f"This would write traced data into a {type(left).__name__}. Make a new one: "
+                "`x = x + y` instead of `x += y`."
+            )
+        left, right = _beside(*twins), _beside(*twins[::-1])
     if type(left) is Array or type(right) is Array:
         can_fail = name in _FAILING and is_number(left) and is_number(right)
         if is_handling() or (can_fail and failures.are_raised(left, right)):

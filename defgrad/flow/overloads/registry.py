@@ -29,6 +29,7 @@ _on_import = {
     )
 } | {
     "numpy": "defgrad.scipy.numpy",
+    "numpy.ma": "defgrad.scipy.masked",
     "numpy.polynomial": "defgrad.scipy.polynomial",
     "pandas": "defgrad.scipy.pandas",
 }

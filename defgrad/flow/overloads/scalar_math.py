@@ -71,11 +71,35 @@ def _isqrt(n: Array) -> Array:
     return root - (root * root > n)
 
 
+def _halves(x: Array) -> tuple[Array, Array]:
+    """Two floats of 26 bits each, whose sum is `x`."""
+    mantissa, exponent = ops.frexp(basic.stop_grad(x))
+    high = ops.ldexp(ops.round(mantissa * 2**26), exponent - 26)
+    return high, x - high
+
+
+def _fma(x: Array, y: Array, z: Array) -> Array:
+    """The products of halves are exact, and Knuth's two-sum keeps what each addition rounds off."""
+    (a, b), (c, d) = _halves(x), _halves(y)
+    total, lost = z, basic.zeros_like(z)
+    for term in (a * c, a * d + b * c, b * d):
+        added = (new := total + term) - total
+        total, lost = new, lost + ((total - (new - added)) + (term - added))
+    return ops.where(ops.isfinite(total + lost), total + lost, x * y + z)
+
+
+def _sumprod(p: Any, q: Any, /) -> Array:
+    x, y = (basic.operand(v if isinstance(v, Array) else list(v)) for v in (p, q))
+    dtype = {"f": FLOAT64, "c": COMPLEX128}.get(basic.common_dtype(x, y).kind, INT64)
+    return as_number(ops.dot(basic.cast(x, dtype), basic.cast(y, dtype)), dtype)
+
+
 _REAL_FORMS: dict[str, _Function] = {
     "floor": lambda x: _whole(ops.floor(x)),
     "ceil": lambda x: _whole(ops.ceil(x)),
     "trunc": _whole,
     "fabs": ops.abs,
+    "fma": _fma,
     "fsum": ops.sum,
     "lgamma": ops.special.gammaln,
     "hypot": lambda *xs: functools.reduce(ops.hypot, xs[1:], ops.abs(xs[0])),
@@ -145,3 +169,5 @@ MATH_FORMS: dict[Any, _Function] = {
     math.isclose: functools.partial(_isclose, FLOAT64),
     cmath.isclose: functools.partial(_isclose, COMPLEX128),
 }
+if hasattr(math, "sumprod"):
+    MATH_FORMS[math.sumprod] = _sumprod

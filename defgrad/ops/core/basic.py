@@ -23,6 +23,7 @@ from defgrad.tracer.bind import bind, bind_all
 from defgrad.tracer.intake import (
     WEAK_DTYPES,
     ArrayLike,
+    StandIn,
     from_foreign,
     from_number,
     is_array,
@@ -38,10 +39,12 @@ ShapeLike: TypeAlias = int | Sequence[int]
 def _holds_arrays(x: Any) -> bool:
     if isinstance(x, list | tuple):
         return not set(map(type, x)) <= WEAK_DTYPES.keys() and any(map(_holds_arrays, x))
-    return is_array(x) and type(x) not in WEAK_DTYPES
+    return isinstance(x, StandIn) or (is_array(x) and type(x) not in WEAK_DTYPES)
 
 
 def _from_sequence(x: Any, dtype: DType | None) -> Array:
+    if isinstance(x, StandIn):
+        return x._operand()
     if _holds_arrays(x):
         items = [operand(item, dtype) for item in x]
         if any(item._value is None for item in items):

@@ -6,16 +6,26 @@ from typing import Any
 
 from defgrad.ops.core import basic
 from defgrad.ops.core.define import op
+from defgrad.ops.core import basic
 from defgrad.ops.core.padded import Padded, data_of, storage
 from defgrad.ops.indexing import reading, traced_lengths, writing
 from defgrad.ops.indexing.writing import Combine
 from defgrad.tracer import aliasing
 from defgrad.tracer.array import Array
-from defgrad.tracer.intake import ArrayLike
+from defgrad.tracer.intake import ArrayLike, StandIn, is_array
 from defgrad.tracer.scope import state
 
 
+def _by_values(index: Any) -> Any:
+    """`index`, with the values of each object that NumPy would convert, such as a pandas Series."""
+    if type(index) is tuple:
+        return tuple(map(_by_values, index))
+    is_convertible = hasattr(type(index), "__array__") and not is_array(index)
+    return basic.operand(index) if is_convertible else index
+
+
 def getitem(x: Any, index: Any) -> Array:
+    index = _by_values(index)
     if state.scope is None or not traced_lengths.applies(x, index):
         return reading.getitem(x, index)
     index = traced_lengths.frozen(index)
@@ -28,6 +38,7 @@ def getitem(x: Any, index: Any) -> Array:
 
 
 def updated(x: Array, index: Any, value: ArrayLike, combine: Combine) -> Array:
+    index, value = _by_values(index), value._operand() if isinstance(value, StandIn) else value
     if state.scope is None or not traced_lengths.applies(x, index, value):
         return writing.updated(x, index, value, combine)
     return traced_lengths.updated(x, index, value, combine)

@@ -12,13 +12,14 @@ from defgrad.ir import DType
 from defgrad.ir.types import BOOL, INT64, as_dtype, is_inexact, is_integer
 from defgrad.ops import names
 from defgrad.ops.core import basic, logic
+from defgrad.ops.core.define import op
 from defgrad.ops.core.padded import Padded
 from defgrad.ops.indexing import subscript
 from defgrad.ops.indexing.in_place import rewrite
-from defgrad.ops.interop import accumulators, outputs, overrides
+from defgrad.ops.interop import accumulators, folds, outputs, overrides
 from defgrad.ops.interop.counterparts import counterpart, in_numpy, prefers_scipy
-from defgrad.tracer.array import Array
-from defgrad.tracer.intake import WEAK_DTYPES, is_array
+from defgrad.tracer.array import Array, is_traced
+from defgrad.tracer.intake import WEAK_DTYPES, is_array, stood_in
 from defgrad.tracer.promotion import rank
 
 #: For a ufunc: our names for its `reduce` and `accumulate`, and how its `at` combines.
@@ -150,11 +151,20 @@ def _reduction(name: str, x: Any, kwargs: dict[str, Any]) -> Any:
     return accumulators.computed_into(out, name, function, [x], named)
 
 
+@op
+def _folded(ufunc: Any, method: str, x: Any, *indices: Any, **kwargs: Any) -> Array:
+    if isinstance(x := basic.operand(x), Padded):
+        x.refuse(f"{ufunc.__name__}.{method}")
+    return folds.METHODS[method](ufunc, counterpart(ufunc), x, *indices, **kwargs)
+
+
 def apply_ufunc(ufunc: Any, method: str, inputs: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """`__array_ufunc__`."""
     operands = (*inputs, *kwargs.get("out", ()), kwargs.get("where")) if kwargs else inputs
     if any(map(overrides.has_own_ufuncs, operands)):
         return NotImplemented
+    if (twins := stood_in(inputs)) is not inputs:
+        return getattr(ufunc, method)(*twins, **kwargs)
     if method == "__call__":
         return _call(ufunc, inputs, kwargs)
     if method == "outer":
@@ -164,5 +174,11 @@ def apply_ufunc(ufunc: Any, method: str, inputs: Sequence[Any], kwargs: dict[str
         return _at(ufunc, ours, *inputs)
     if name := _METHODS.get(ufunc.__name__, {}).get(method):
         return _reduction(name, inputs[0], kwargs)
+    if method in folds.METHODS and counterpart(ufunc) and any(map(is_traced, (*inputs, *kwargs.values()))):
+        (out,) = kwargs.pop("out", [None])
+        if out is None or out is ...:
+            return _folded(ufunc, method, *inputs, **kwargs)
+        kwargs["dtype"] = kwargs.get("dtype") or outputs.dtype_of(out)
+        return outputs.stored(_folded(ufunc, method, *inputs, **kwargs), out, "unsafe")
     lack = f"defgrad has no `np.{ufunc.__name__}.{method}`"
     return in_numpy(getattr(ufunc, method), inputs, kwargs, lack)

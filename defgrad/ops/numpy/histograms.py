@@ -126,10 +126,21 @@ def histogram2d(
         raise ShapeError(f"{data[0]._type} and {data[1]._type} are not coordinates of one length.")
     several = isinstance(bins, list | tuple) or basic.operand(bins).ndim
     each = bins if several and len(bins) == 2 else (bins, bins)
-    rows, columns = map(histogram_bin_edges, data, each, (None, None) if range is None else range)
-    cells = list(map(_bins_of, data, (rows, columns)))
-    counts = _tally(cells, [rows.size - 1, columns.size - 1], weights)
+    limits = (None, None) if range is None else range
+    counts, (rows, columns) = histogram_of(data, each, limits, density, weights)
+    return counts, rows, columns
+
+
+def histogram_of(
+    data: Sequence[Array], bins: Any, limits: Any, density: Any, weights: ArrayLike | None
+) -> tuple[Array, list[Array]]:
+    """The counts on a grid and its edges, given the bins and the limits of each coordinate."""
+    edges = list(map(histogram_bin_edges, data, bins, limits))
+    counts = _tally(list(map(_bins_of, data, edges)), [x.size - 1 for x in edges], weights)
     counts = counts if is_inexact(counts.dtype) else counts * 1.0
     if density:
-        counts = counts / diff(rows)[:, None] / diff(columns) / counts.sum()
-    return counts, rows, columns
+        total = counts.sum()
+        for later, along in enumerate(reversed(edges)):
+            counts = counts / diff(along)[(..., *[None] * later)]
+        counts = counts / total
+    return counts, edges

@@ -1,1 +1,0 @@
-"""Overloads of pandas."""
