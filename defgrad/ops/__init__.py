@@ -8,6 +8,14 @@ functions, and `interop.numpy_protocol` makes each reachable as `np.<name>`.
 from defgrad.ops import lengths, linalg, special
 from defgrad.ops.core import placement
 from defgrad.ops.indexing import in_place, subscript
-from defgrad.ops.interop import inspection, methods, numpy_protocol, syntax, traced_forms, ufuncs, widening
+from defgrad.ops.interop import (
+    inspection,
+    methods,
+    numpy_protocol,
+    syntax,
+    traced_forms,
+    ufuncs,
+    widening,
+)
 from defgrad.ops.names import *
 from defgrad.ops.numpy import fft

@@ -25,8 +25,10 @@ from defgrad.ops.core.define import op
 from defgrad.ops.interop.traced_forms import real_if, require_degree
 from defgrad.ops.numpy.polynomials import nonnegative
 from defgrad.scipy.binding import COVERED
+from defgrad.scipy.wrappers import Wrapper
 from defgrad.tracer import staging
 from defgrad.tracer.array import Array, is_traced
+from defgrad.tracer.intake import stood_in
 
 _Step = Callable[[list[Array], list[Array]], list[Array]]
 #: A recurrence is unrolled up to this many steps, so that XLA can fuse them.
@@ -117,7 +119,10 @@ class Basis:
         one = basic.operand(np.eye(1, length)[0], c.dtype)
         return self._clenshaw(c, lambda x: inner._product(argument, x)[:length], one)
 
-    def val(self, x: Any, c: Any, tensor: bool = True) -> Array:
+    def val(self, x: Any, c: Any, tensor: bool = True) -> Any:
+        # NumPy does only arithmetic on `x`, so a Series or a masked array stays one.
+        if isinstance(x := stood_in([x, c := basic.operand(c)])[0], Wrapper):
+            return x._elementwise(lambda points: self.val(points, c, tensor))
         c, x = basic.promote(*basic.floating(ops.atleast_1d(c)), x)
         c = c[(..., *[None] * x.ndim)] if tensor else c
         return self._clenshaw(c, lambda y: x * y, ops.ones_like(x))
@@ -184,7 +189,9 @@ class Basis:
         return self._product(*sorted(_trimmed(c1, c2), key=len))
 
     def pow(self, c: Any, pow: Any, maxpower: Any = 16) -> Array:
-        power = nonnegative("pow", builtins.int(pow) if type(pow) is float and pow % 1 == 0 else pow)
+        power = nonnegative(
+            "pow", builtins.int(pow) if type(pow) is float and pow % 1 == 0 else pow
+        )
         if maxpower is not None and power > operator.index(maxpower):
             raise ArgumentError(f"The power {power} is more than `maxpower`, which is {maxpower}.")
         return functools.reduce(self.mul, [c] * power, ops.ones_like(series(c)[:1]))

@@ -79,6 +79,9 @@ class Masked(Wrapper):
         dtype = ufunc(*(x if x._weak else np.ones(0, x.dtype) for x in data), **kwargs).dtype
         return _made(ops.astype(ufunc(*safe, **kwargs), dtype), mask)
 
+    def _elementwise(self, function: Callable[[Array], Array]) -> Any:
+        return _made(function(self.filled(1)), self._mask)
+
     def _operator(self, ufunc: Any, *inputs: Any) -> Any:
         # These operators, unlike the ufuncs behind them, also mask what is not finite.
         finite = ufunc in (np.divide, np.floor_divide, np.remainder, np.power)
@@ -215,7 +218,7 @@ def _made(data: Array, mask: Array) -> Any:
 
 
 def _is_masked(x: Any) -> bool:
-    return isinstance(x, np.ma.MaskedArray)
+    return isinstance(x, np.ma.MaskedArray | Masked)
 
 
 def _twin(x: Any) -> Masked:
@@ -308,4 +311,7 @@ for _name in [*np.ma.__all__, *_FUNCTIONS]:
     if callable(_function := getattr(np.ma, _name)) and _function is not getattr(np, _name, None):
         _stand_in = _FUNCTIONS.get(_name) or _refusal(_name)
         register(_function, when_traced(_function, _stand_in, mentions_traced))
-register(np.ma.MaskedArray.__getitem__, when_traced(np.ma.MaskedArray.__getitem__, _by_method("__getitem__"), mentions_traced))
+register(
+    np.ma.MaskedArray.__getitem__,
+    when_traced(np.ma.MaskedArray.__getitem__, _by_method("__getitem__"), mentions_traced),
+)

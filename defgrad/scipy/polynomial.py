@@ -42,7 +42,6 @@ def _host_if_known(x: Array) -> Any:
 
 class _Traced(StandIn):
     _basis: Basis
-    plain: Any
     coef: Any
     domain: Any
     window: Any
@@ -51,7 +50,7 @@ class _Traced(StandIn):
     def __init__(self, coef: Any, domain: Any = None, window: Any = None, symbol: str = "x"):
         self.coef, self._symbol = series(coef)._detached(), symbol
         for name, ends in (("domain", domain), ("window", window)):
-            ends = series(getattr(self.plain, name) if ends is None else ends)
+            ends = series(getattr(self._plain, name) if ends is None else ends)
             if ends.shape != (2,):
                 raise ShapeError(f"The {name} of a polynomial is its two ends, not {ends._type}.")
             setattr(self, name, _host_if_known(ends))
@@ -68,7 +67,7 @@ class _Traced(StandIn):
     def _get_coefficients(self, other: Any) -> Any:
         if not isinstance(other, _BASE):
             return other
-        if not isinstance(other, self.plain):
+        if not isinstance(other, self._plain):
             raise TypeError("Polynomials in different bases do not combine. Use `convert`.")
         for name in _PARTS[1:]:
             same = ops.equal(getattr(self, name), getattr(other, name))
@@ -89,17 +88,17 @@ class _Traced(StandIn):
         return self._like(self.coef / other) if is_number else NotImplemented
 
     def __pow__(self, power: Any) -> Any:
-        return self._like(self._basis.pow(self.coef, power, self.plain.maxpower))
+        return self._like(self._basis.pow(self.coef, power, self._plain.maxpower))
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, _BASE):
             return NotImplemented
-        unsupported(f"numpy.polynomial.{self.plain.__name__}", "==", "Compare `.coef`.")
+        unsupported(f"numpy.polynomial.{self._plain.__name__}", "==", "Compare `.coef`.")
 
     __ne__ = __eq__
 
     def __repr__(self) -> str:
-        return f"{self.plain.__name__}({self.coef}, domain={self.domain}, window={self.window})"
+        return f"{self._plain.__name__}({self.coef}, domain={self.domain}, window={self.window})"
 
     def __format__(self, spec: str = "") -> str:
         return repr(self)
@@ -110,8 +109,10 @@ class _Traced(StandIn):
         return _mapped(self._basis.roots(self.coef), self.window, self.domain)
 
     def convert(self, domain: Any = None, kind: Any = None, window: Any = None) -> Any:
-        target = _twin_class(kind or self.plain)([0], domain, window, self._symbol)
-        return self(target._like(target._basis.line(*polyutils.mapparms(target.window, target.domain))))
+        target = _twin_class(kind or self._plain)([0], domain, window, self._symbol)
+        return self(
+            target._like(target._basis.line(*polyutils.mapparms(target.window, target.domain)))
+        )
 
     @classmethod
     def cast(cls, series: Any, domain: Any = None, window: Any = None) -> Any:
@@ -184,7 +185,7 @@ class _Adapter(tree.Adapter):
     def closed(fixed: Any, children: dict[str, Any]) -> Any:
         cls, symbol = fixed
         if all(is_array(x) and not is_traced(x) and np.ndim(x) == 1 for x in children.values()):
-            return cls.plain(*map(np.asarray, children.values()), symbol)
+            return cls._plain(*map(np.asarray, children.values()), symbol)
         vars(result := object.__new__(cls)).update(children, _symbol=symbol)
         return result
 
@@ -195,7 +196,7 @@ def _on_twin(name: str, owner: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 for _plain, _basis in BASES.items():
-    _own = {"_basis": _basis, "plain": _plain, "__module__": __name__}
+    _own = {"_basis": _basis, "_plain": _plain, "__module__": __name__}
     _own |= {"_der": staticmethod(_basis.der), "_int": staticmethod(_basis.int)}
     _TWINS[_plain] = _class = type(_plain.__name__, (_Traced, _plain), _own)
     STAND_INS[_plain], tree.ADAPTERS[_class] = _twin, _Adapter

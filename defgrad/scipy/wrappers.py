@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 
 from defgrad.errors import TraceError
 from defgrad.ops.interop import numpy_protocol
-from defgrad.tracer.array import is_traced
+from defgrad.tracer.array import Array, is_traced
 from defgrad.tracer.intake import StandIn, is_array, stood_in
 
 _ARITHMETIC = {
@@ -41,12 +41,13 @@ def is_known(x: Any) -> bool:
 class Wrapper(StandIn):
     """An array with something more, which its library's arithmetic passes on."""
 
-    #: The library's class. Asking for an attribute that it has and this lacks is an error of ours.
-    _plain: Any
     _way_out: str
     __hash__ = None  # type: ignore[assignment]
 
     def _apply(self, ufunc: Any, inputs: Sequence[Any], **kwargs: Any) -> Any:
+        raise NotImplementedError
+
+    def _elementwise(self, function: Callable[[Array], Array]) -> Any:
         raise NotImplementedError
 
     def _operator(self, ufunc: Any, *inputs: Any) -> Any:
@@ -60,10 +61,6 @@ class Wrapper(StandIn):
         name = self._plain.__name__
         raise TraceError(f"A traced {name} does not support {what}. {self._way_out}")
 
-    @property  # type: ignore[misc]
-    def __class__(self) -> Any:
-        return self._plain
-
     def __getattr__(self, name: str) -> Any:
         if name[0] != "_" and hasattr(self._plain, name):
             self._refuse(f"`.{name}`")
@@ -71,10 +68,12 @@ class Wrapper(StandIn):
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
         outs = kwargs.get("out", ())
-        if method != "__call__" or any(isinstance(x, StandIn) for x in outs):
+        if method != "__call__" or len(outs) > 1 or any(isinstance(x, StandIn) for x in outs):
             self._refuse(f"this use of `np.{ufunc.__name__}`")
         if outs or "where" in kwargs:
-            return ufunc(*map(_values, inputs), **{k: _values(x) for k, x in kwargs.items()})
+            result = ufunc(*map(_values, inputs), **{k: _values(x) for k, x in kwargs.items()})
+            # So after `array += series`, the name is a Series.
+            return self._elementwise(lambda _: result.copy())
         return self._apply(ufunc, stood_in(inputs), **kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:

@@ -50,9 +50,16 @@ def is_array(x: object) -> bool:
 class StandIn:
     """Takes the place of a library's object, such as a pandas Series, that has met traced values."""
 
+    #: The library's class.
+    _plain: type[Any]
+
     def _operand(self) -> Array:
         """What an op takes this as."""
         raise NotImplementedError
+
+    def _iterated(self) -> Any:
+        """An array that has the same items as this, if there is one. A loop over it can be rolled."""
+        return self
 
 
 #: For a library's class, what makes the stand-in for an instance. Its overloads add to this.

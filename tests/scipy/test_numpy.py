@@ -46,7 +46,11 @@ def test_joining_and_conversion():
 def test_the_methods_of_ufuncs():
     def f(x, m):
         return (
-            (np.subtract.reduce(x), np.logaddexp.reduce(m, None), np.hypot.reduce(m, 1, keepdims=True)),
+            (
+                np.subtract.reduce(x),
+                np.logaddexp.reduce(m, None),
+                np.hypot.reduce(m, 1, keepdims=True),
+            ),
             np.divide.reduce(m, where=m > 1, initial=x[0]),
             (np.logaddexp.accumulate(x), np.power.accumulate(m, 1), np.fmax.accumulate(x)),
             (np.add.reduceat(x, [0, 3, 1, 1]), np.multiply.reduceat(m, [0, 2], axis=1)),
@@ -58,7 +62,12 @@ def test_the_methods_of_ufuncs():
 def test_the_methods_of_integer_ufuncs():
     def f(n, at):
         return (
-            (np.gcd.reduce(n), np.gcd.reduce(n[:1]), np.lcm.accumulate(n), np.bitwise_xor.reduce(n)),
+            (
+                np.gcd.reduce(n),
+                np.gcd.reduce(n[:1]),
+                np.lcm.accumulate(n),
+                np.bitwise_xor.reduce(n),
+            ),
             (np.logical_or.accumulate(n > 0), np.bitwise_and.reduce(n[:0])),
             (np.maximum.reduceat(n, at), np.add.reduceat(n > 0, at)),
         )
@@ -104,7 +113,12 @@ def test_the_functions_of_each_basis(cls):
             return getattr(module, prefix + name)(*args, **kwargs)
 
         return (
-            (call("val", m, c), call("val", c, [1, 2, 3]), call("val", 0.3, m), call("vander", c, 3)),
+            (
+                call("val", m, c),
+                call("val", c, [1, 2, 3]),
+                call("val", 0.3, m),
+                call("vander", c, 3),
+            ),
             (call("mul", c, m[0]), call("div", c, m[0]), call("sub", c, [1, 0]), call("mulx", c)),
             (call("der", c, 2, 0.5), call("int", m, 2, [c[0]], c[1], 2, 1), call("fromroots", c)),
             (call("companion", c), call("roots", call("fromroots", c)), call("line", c[0], c[1])),
@@ -119,8 +133,17 @@ def test_the_other_functions_of_a_basis():
 
     def f(c, m):
         return (
-            (cheb.chebval(m / 3, long * c[0]), cheb.chebval2d(c, c, m), cheb.chebgrid2d(c, m[0], m)),
-            (cheb.chebvander2d(c, c, [1, 2]), cheb.cheb2poly(c), cheb.poly2cheb(c), cheb.chebpow(c, 2)),
+            (
+                cheb.chebval(m / 3, long * c[0]),
+                cheb.chebval2d(c, c, m),
+                cheb.chebgrid2d(c, m[0], m),
+            ),
+            (
+                cheb.chebvander2d(c, c, [1, 2]),
+                cheb.cheb2poly(c),
+                cheb.poly2cheb(c),
+                cheb.chebpow(c, 2),
+            ),
             (cheb.chebfit(c, c**4, [0, 2], w=c), npp.polynomial.polyvalfromroots(m, c)),
         )
 
@@ -149,7 +172,9 @@ DATA = np.ma.masked_invalid([[1.0, np.nan, 3.0, 0.0], [np.nan, np.nan, -2.0, 5.0
 
 def test_a_constant_masked_array():
     def f(x):
-        r = (DATA - x) * x / 2
+        r = (DATA - x) * x
+        while abs(r).max() > 9 and isinstance(r, np.ma.MaskedArray):
+            r = r / 2
         return (
             (r.sum(), np.mean(r**2), np.std(r), r.var(ddof=1), r.max(), np.ma.min(r), r.prod()),
             (np.log(x * DATA).sum(), (x / DATA).mean(), np.add(x, DATA).sum(), (DATA > x).sum()),
@@ -161,11 +186,14 @@ def test_a_constant_masked_array():
         agrees(f, X, thorough=False)
     result = dg.defn(lambda x: DATA * x)(X)
     assert result.tolist() == (DATA * X).tolist()
+    with pytest.raises(dg.DTypeError, match="filled"):
+        dg.defn(lambda m: m * m)(DATA)
 
 
 @pytest.mark.parametrize(
     ("f", "error", "text"),
     [
+        (lambda x: np.dot(x, DATA[0]), dg.DTypeError, "lose its mask"),
         (lambda x: np.dot(DATA * x, x), dg.DTypeError, "lose its mask"),
         (lambda x: np.asarray(DATA * x), dg.DTypeError, "lose its mask"),
         (lambda x: operator.iadd(x, DATA[0]), dg.DTypeError, "lose its mask"),

@@ -1,11 +1,13 @@
 """pandas' objects as operands, indices, arguments and results. The oracle is the plain run."""
 
+import operator
 import subprocess
 import sys
 
 import numpy as np
 import pandas as pd
 import pytest
+from numpy.polynomial.polynomial import polyval
 
 import defgrad as dg
 from tests.scipy.agreement import agrees
@@ -34,10 +36,20 @@ def test_operands_and_indices():
     def f(x):
         r, numbers = x - TABLE["y"], TABLE[["x", "group"]]
         return (
-            (r.std(), np.std(r), r.mean(), np.sum(r), r.var(ddof=0), r.median(), r.max(), r.count()),
+            (
+                r.std(),
+                np.std(r),
+                r.mean(),
+                np.sum(r),
+                r.var(ddof=0),
+                r.median(),
+                r.max(),
+                r.count(),
+            ),
             (np.exp(TABLE.x * x).sum(), np.add(TABLE.x, x).std(), np.clip(TABLE.x, x[0], 3).std()),
             (x[TABLE.group], x[TABLE.name == "a"], TABLE.x @ x, np.dot(x, TABLE.x), r.loc[20]),
             ((numbers @ x[:2]).std(), (numbers * x[:2]).mean().values, numbers.dot(x[2:]).values),
+            (operator.iadd(x.copy(), TABLE.y).sum(), polyval(TABLE.x, x).std(), sum(TABLE.x * x)),
             (r[r > -2].mean(), (TABLE.x > x).sum(), r.cumsum().fillna(0).to_numpy()),
         )
 

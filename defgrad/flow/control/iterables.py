@@ -23,7 +23,7 @@ from defgrad.ops.core.padded import Padded
 from defgrad.ops.interop.syntax import on_numbers
 from defgrad.tracer.array import Array, is_traced
 from defgrad.tracer.bind import bind
-from defgrad.tracer.intake import is_array
+from defgrad.tracer.intake import StandIn, is_array
 from defgrad.tracer.scope import state
 
 _CHOICES = (itertools.combinations, itertools.combinations_with_replacement, itertools.permutations)
@@ -85,6 +85,7 @@ def _row(x: Any, position: Any) -> Any:
 
 
 def indexed(x: Any) -> Indexed | None:
+    x = x._iterated() if isinstance(x, StandIn) else x
     if isinstance(x, Indexed):
         return x
     if isinstance(x, range):

@@ -262,18 +262,18 @@ def _chain(graph: Graph, param: Expr, output: Expr) -> list[Expr]:
 
 def _drawn_ahead(chain: list[Expr], start: Array, trips: int) -> list[Array]:
     """The state after `trips` passes through `chain`, and a row of each draw for each pass."""
-    steps: list[Draws] = [call.attrs["fn"].value.draws for call in chain]
+    steps = [call.attrs["fn"].value for call in chain]
     types = [x.with_shape((trips, *x.shape)) for call in chain for x in call.types[1:]]
 
     def run(twin: Any) -> list[Any]:
         columns = [np.empty(*type) for type in types]
         for trip in range(trips):
-            numbers = [x for step in steps for x in step.run(twin)]
+            numbers = [x for step in steps for x in step.draws.run(twin)]
             for column, x in zip(columns, numbers, strict=True):
                 column[trip] = x
         return columns
 
-    draws = Draws(steps[0].twin, run)
+    draws = Draws(steps[0].draws.twin, run)
     if is_traced(start):
         return draws.bound([start], types, repr((trips, [x.attrs["fn"].key for x in chain])))
     return [concrete(x) for x in draws(np.asarray(start))]

@@ -31,7 +31,7 @@ from defgrad.ops.core.padded import Padded, data_of
 from defgrad.ops.interop.syntax import on_numbers
 from defgrad.tracer import tree
 from defgrad.tracer.array import Array, is_traced
-from defgrad.tracer.intake import is_array
+from defgrad.tracer.intake import StandIn, is_array
 
 _Function = Callable[..., Any]
 
@@ -182,6 +182,7 @@ def _list(items: Any = (), /) -> Any:
 
 def _as_array(items: Any) -> Any:
     """For a function that only iterates, a `GrowingList` of arrays or numbers is their array."""
+    items = items._iterated() if isinstance(items, StandIn) else items
     is_plain = isinstance(items, GrowingList) and items.form.structure is tree.LEAF
     return items._operand() if is_plain and not items.form.inner else _unlisted(items)
 

@@ -12,6 +12,7 @@ import hashlib
 import inspect
 import pickle
 import random
+import re
 from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
@@ -39,7 +40,9 @@ _Function = Callable[..., Any]
 _Options = dict[str, Any]
 
 _GLOBAL = np.random.normal.__self__  # type: ignore[attr-defined]
-_BIT_GENERATORS = [getattr(np.random, x) for x in ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")]
+_BIT_GENERATORS = [
+    getattr(np.random, x) for x in ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
+]
 #: The methods that draw nothing, but read or replace the state.
 _ON_STATE = frozenset({"getstate", "setstate", "get_state", "set_state", "advance"})
 _MAKING_OTHERS = frozenset({"spawn", "jumped"})
@@ -73,7 +76,9 @@ def _on_host(value: Any) -> Any:
             return x
         return x.item() if x._weak else np.array(x)[()]
 
-    return tree.map(convert, value) if isinstance(value, Array | list | tuple | dict) else value
+    is_plain = not isinstance(value, Array | list | tuple | dict)
+    has_ours = not is_plain and any(isinstance(x, Array) for x in tree.leaves(value))
+    return tree.map(convert, value) if has_ours else value
 
 
 # Seeding
@@ -226,7 +231,9 @@ def _reparametrised(draw: _Function, name: str, options: _Options, generator: An
         return _scaled(draw, rest | {first: 0.0, second: 1.0}, low, high - low, checks)
     if name == "lognormal":
         location, scale = rest.pop("mean", 0), rest.pop("sigma", 1)
-        logarithm = _scaled(functools.partial(_draw, "normal", generator), rest, location, scale, True)
+        logarithm = _scaled(
+            functools.partial(_draw, "normal", generator), rest, location, scale, True
+        )
         return ops.exp(logarithm)._detached(logarithm._weak)
     if name == "multivariate_normal" and mentions_traced(rest.get("mean")):
         mean = _real(rest.pop("mean"))
@@ -250,18 +257,26 @@ def _by_position(draw: _Function, name: str, options: _Options, is_numpys: bool)
         return NotImplemented
     axis = rest.pop("axis", 0)
     count = np.shape(items)[axis] if is_array(items) else len(items)
-    positions = draw(**{key: count}, **rest) if name == "choice" else draw(name="permutation", x=count)
-    if not (mentions_traced([items, positions]) or isinstance(items, Array)):
-        result = np.take(items, positions, axis)
-    else:
-        result = ops.take(items, positions, axis=axis)
+    positions = (
+        draw(**{key: count}, **rest) if name == "choice" else draw(name="permutation", x=count)
+    )
+    if name == "shuffle" and not is_array(items):
+        return _reorder(items, positions)
+    is_ours = mentions_traced([items, positions]) or isinstance(items, Array)
+    result = (
+        ops.take(items, positions, axis=axis)
+        if is_ours
+        else np.take(np.asanyarray(items), positions, axis)
+    )
     if name != "shuffle":
         return result
-    if isinstance(items, list):
-        snapshots.changing(items)[:] = [subscripted(items)[i] for i in positions]
-    else:
-        subscripted(items)[...] = result
+    subscripted(items)[...] = result
     return None
+
+
+def _reorder(items: Any, positions: Any) -> None:
+    for i, item in enumerate([subscripted(items)[position] for position in positions]):
+        subscripted(items)[i] = item
 
 
 def _call_method(holder: Any, /, *, name: str, is_wrapped: bool, **options: Any) -> Any:
@@ -275,7 +290,10 @@ def _parameters(cls: type, name: str) -> list[str]:
     try:
         parameters = list(signature_of(getattr(cls, name)).parameters.values())[1:]
     except (TypeError, ValueError):
-        return []
+        # Older versions of NumPy give a signature only as the first line of the docstring.
+        written = re.match(rf"\s*{name}\((.*)\)", getattr(cls, name).__doc__ or "")
+        is_fixed = written and "..." not in written[1]
+        return re.findall(r"(?:^|, )(\w+)", written[1]) if written and is_fixed else []
     return [x.name for x in parameters if x.kind is inspect.Parameter.POSITIONAL_OR_KEYWORD]
 
 
@@ -324,8 +342,7 @@ def _shuffle_list(stream: Stream, items: Any) -> None:
         holder.shuffle(positions := list(range(count)))
         return np.array(positions, np.int64)
 
-    positions = _drawn(stream, "shuffle", order, {"count": len(items)}, None)
-    subscripted(items)[:] = [subscripted(items)[i] for i in positions]
+    _reorder(items, _drawn(stream, "shuffle", order, {"count": len(items)}, None))
 
 
 def _library_draw(function: _Function, /, *args: Any, **kwargs: Any) -> Any:

@@ -87,7 +87,11 @@ def binary(left: Any, name: str, right: Any) -> Any:
         uses.used(left)
         if (result := _by_overloads(name, left, right)) is not NotImplemented:
             return result
-        if (twins := stood_in([left, right]))[0] is not left and hasattr(left, name) and name in IN_PLACE_OPERATORS:
+        if (
+            (twins := stood_in([left, right]))[0] is not left
+            and hasattr(left, name)
+            and name in IN_PLACE_OPERATORS
+        ):
             raise TraceError(
                 f"This would write traced data into a {type(left).__name__}. Make a new one: "
                 "`x = x + y` instead of `x += y`."

@@ -20,6 +20,7 @@ from defgrad.flow.mutation.container_aliases import require_distinct
 from defgrad.flow.mutation.growing import GrowingList
 from defgrad.tracer.array import Array, is_traced
 from defgrad.tracer.concreteness import specialise_on
+from defgrad.tracer.intake import StandIn
 from defgrad.tracer.scope import state
 
 _QUESTIONS = frozenset({"isinstance", "type", "hasattr", "__class__"})
@@ -40,11 +41,13 @@ def _names_ours(kinds: Any) -> bool:
 
 def is_instance(x: Any, kinds: Any, /) -> bool:
     if not isinstance(x, Array):
-        return isinstance(x, kinds)
+        return issubclass(x._plain, kinds) if isinstance(x, StandIn) else isinstance(x, kinds)
     return (_names_ours(kinds) and not isinstance(x, GrowingList)) or isinstance(_example(x), kinds)
 
 
 def type_of(x: Any, /) -> type:
+    if isinstance(x, StandIn):
+        return x._plain
     return type(
         _example(x) if isinstance(x, GrowingList) or (isinstance(x, Array) and x._weak) else x
     )
@@ -52,6 +55,8 @@ def type_of(x: Any, /) -> type:
 
 def type_to_compare(x: Any, other: Any) -> type:
     """`type(x)`, which is about to be compared with a type, or looked for among some."""
+    if isinstance(x, StandIn):
+        return x._plain
     return type(_example(x) if isinstance(x, Array) and not _names_ours(other) else x)
 
 

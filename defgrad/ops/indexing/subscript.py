@@ -6,7 +6,6 @@ from typing import Any
 
 from defgrad.ops.core import basic
 from defgrad.ops.core.define import op
-from defgrad.ops.core import basic
 from defgrad.ops.core.padded import Padded, data_of, storage
 from defgrad.ops.indexing import reading, traced_lengths, writing
 from defgrad.ops.indexing.writing import Combine

@@ -108,7 +108,9 @@ def _poly(seq_of_zeros: ArrayLike) -> Array:
     (result,) = staging.scan(step, [one], [roots], len(roots))
     if not is_complex(given.dtype):
         return result.real
-    return real_if((roots[:, None] == roots).sum(0) == (roots[:, None] == roots.conj()).sum(0), result)
+    return real_if(
+        (roots[:, None] == roots).sum(0) == (roots[:, None] == roots.conj()).sum(0), result
+    )
 
 
 @_form_of(np.polymul)

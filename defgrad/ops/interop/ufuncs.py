@@ -174,7 +174,11 @@ def apply_ufunc(ufunc: Any, method: str, inputs: Sequence[Any], kwargs: dict[str
         return _at(ufunc, ours, *inputs)
     if name := _METHODS.get(ufunc.__name__, {}).get(method):
         return _reduction(name, inputs[0], kwargs)
-    if method in folds.METHODS and counterpart(ufunc) and any(map(is_traced, (*inputs, *kwargs.values()))):
+    if (
+        method in folds.METHODS
+        and counterpart(ufunc)
+        and any(map(is_traced, (*inputs, *kwargs.values())))
+    ):
         (out,) = kwargs.pop("out", [None])
         if out is None or out is ...:
             return _folded(ufunc, method, *inputs, **kwargs)

@@ -12,6 +12,7 @@ from typing import Any
 
 import pandas as pd
 
+from defgrad.errors import TraceError
 from defgrad.flow.mutation.subscripts import mentions_traced
 from defgrad.flow.overloads.registry import register, when_traced
 from defgrad.ops.core import basic
@@ -62,7 +63,10 @@ def _located(accessor: Any, key: Any) -> Any:
 
 
 def _refuse_write(owner: Any, key: Any, value: Any) -> None:
-    _on_twin("_refuse", getattr(owner, "obj", owner), "writes to the original. Use `assign`")
+    raise TraceError(
+        f"This would write traced data into a {type(owner).__name__} that holds none. Make a new one "
+        "instead, with `frame.assign(name=values)` or `series.where(mask, values)`."
+    )
 
 
 def _cover(method: Any, stand_in: Any) -> None:

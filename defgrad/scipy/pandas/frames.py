@@ -64,7 +64,9 @@ class Frame(Labelled):
     @staticmethod
     def _of_columns(items: Sequence[Any], index: Any, columns: Any) -> Frame:
         homes = tuple(x.dtype.name if type(x) is Series else "" for x in items)
-        groups = {h: [x for x, y in zip(items, homes, strict=True) if y == h] for h in sorted({*homes})}
+        groups = {
+            h: [x for x, y in zip(items, homes, strict=True) if y == h] for h in sorted({*homes})
+        }
         text = pd.concat(groups.pop(""), axis=1) if "" in groups else None
         blocks = {home: ops.stack([x._data for x in xs], axis=1) for home, xs in groups.items()}
         return Frame(Layout(Fixed(index), Fixed(columns), homes, Fixed(text)), blocks)
@@ -150,7 +152,9 @@ class Frame(Labelled):
         return Series(ops.copy(self._operand()[found]), self.columns, name)
 
     def __getitem__(self, key: Any) -> Any:
-        is_mask = not isinstance(key, str | tuple) and np.asarray(key).dtype == bool and np.ndim(key)
+        is_mask = (
+            not isinstance(key, str | tuple) and np.asarray(key).dtype == bool and np.ndim(key)
+        )
         if isinstance(key, slice) or is_mask:
             return self._located("", key)
         return self._columns(positions(self.columns, "loc", key))

@@ -75,6 +75,14 @@ class Labelled(Wrapper):
     #: pandas' operators give way to an operand of higher priority.
     __pandas_priority__ = 5000
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        """A library that tests for pandas' classes must not take this for something else."""
+        return self._plain
+
+    def _elementwise(self, function: Callable[[Array], Array]) -> Any:
+        return self._like(function(self._operand()))
+
     def _like(self, values: Array) -> Any:
         """Other values under the same labels."""
         raise NotImplementedError
@@ -100,7 +108,9 @@ class Labelled(Wrapper):
             limit(ops.not_equal(values[1], 0), TraceError, message)
         result = ufunc(*values, **kwargs)
         results = [first._like(x) for x in (result if ufunc.nout > 1 else [result])]
-        if first.ndim == 1 and any(isinstance(x, Labelled) and x.name != first.name for x in inputs):
+        if first.ndim == 1 and any(
+            isinstance(x, Labelled) and x.name != first.name for x in inputs
+        ):
             results = [x.rename(None) for x in results]
         return tuple(results) if ufunc.nout > 1 else results[0]
 

@@ -58,7 +58,9 @@ class Series(Labelled):
         if isinstance(values, Padded) and not is_chosen:
             values.refuse("a Series")
         if values.ndim != 1 or not (is_chosen or len(values) == len(self._index)):
-            raise ShapeError(f"A Series has one value for each label, which {values._type} has not.")
+            raise ShapeError(
+                f"A Series has one value for each label, which {values._type} has not."
+            )
         return Series(values, self._index, *name or [self.name])
 
     def _beside(self, other: Any) -> Any:
@@ -102,6 +104,9 @@ class Series(Labelled):
 
     def __iter__(self) -> Iterator[Array]:
         return iter(self._data)
+
+    def _iterated(self) -> Array:
+        return self._operand()
 
     def __contains__(self, label: Any) -> bool:
         return label in self.index

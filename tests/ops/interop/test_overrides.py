@@ -91,7 +91,6 @@ class Doubling(np.ndarray):
     ("convert", "text"),
     [
         (np.matrix, r"`np.asarray\(x\)`, and write `@`"),
-        (np.ma.masked_array, "filled"),
         (lambda m: m.view(Doubling), "`Doubling` has its own arithmetic"),
     ],
 )
