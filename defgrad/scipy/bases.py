@@ -1,6 +1,9 @@
 """The functions of `numpy.polynomial`, written once for its six bases.
 
-All that tells the bases apart is a recurrence, `x P[k] = up[k] P[k+1] + level[k] P[k] + down[k] P[k-1]`.
+All that tells the bases apart is a recurrence:
+
+    x P[k] = up[k] P[k+1] + level[k] P[k] + down[k] P[k-1]
+
 Its coefficients, and the matrices of the linear operations, come from NumPy on the host.
 """
 
@@ -35,8 +38,12 @@ _Step = Callable[[list[Array], list[Array]], list[Array]]
 _UNROLLED = 16
 
 
+def _floats(c: Any) -> Array:
+    return basic.floating(ops.atleast_1d(c))[0]
+
+
 def series(c: Any) -> Array:
-    (vector,) = basic.floating(ops.atleast_1d(c))
+    vector = _floats(c)
     if vector.ndim != 1 or not len(vector):
         raise ShapeError(f"A series is a vector of one or more coefficients, not {vector._type}.")
     return vector
@@ -123,7 +130,7 @@ class Basis:
         # NumPy does only arithmetic on `x`, so a Series or a masked array stays one.
         if isinstance(x := stood_in([x, c := basic.operand(c)])[0], Wrapper):
             return x._elementwise(lambda points: self.val(points, c, tensor))
-        c, x = basic.promote(*basic.floating(ops.atleast_1d(c)), x)
+        c, x = basic.promote(_floats(c), x)
         c = c[(..., *[None] * x.ndim)] if tensor else c
         return self._clenshaw(c, lambda y: x * y, ops.ones_like(x))
 
@@ -147,7 +154,7 @@ class Basis:
         return self._nested([x, y, z], c, True)
 
     def vander(self, x: Any, deg: Any) -> Array:
-        (x,) = basic.floating(ops.atleast_1d(x))
+        x = _floats(x)
 
         def step(carry: list[Array], row: list[Array]) -> list[Array]:
             (last, older), (down, level, up) = carry, row
@@ -207,14 +214,14 @@ class Basis:
         return quotient, (c1 - quotient @ rows)[:degree] if degree else 0 * c1[:1]
 
     def der(self, c: Any, m: Any = 1, scl: Any = 1, axis: Any = 0) -> Array:
-        c, order = ops.moveaxis(*basic.floating(ops.atleast_1d(c)), axis, 0), nonnegative("m", m)
+        c, order = ops.moveaxis(_floats(c), axis, 0), nonnegative("m", m)
         matrix = self.numpys("der")(np.eye(len(c)), order)
         return ops.moveaxis(_applied(matrix, c) * scl**order, 0, axis)
 
     def int(
         self, c: Any, m: Any = 1, k: Any = (), lbnd: Any = 0, scl: Any = 1, axis: Any = 0
     ) -> Array:
-        c, order = ops.moveaxis(*basic.floating(ops.atleast_1d(c)), axis, 0), nonnegative("m", m)
+        c, order = ops.moveaxis(_floats(c), axis, 0), nonnegative("m", m)
         constants = list(k) if isinstance(k, list | tuple) or np.ndim(k) else [k]
         if len(constants) > order or np.ndim(lbnd) or np.ndim(scl):
             raise ArgumentError("`k` has at most `m` constants, and `lbnd` and `scl` are scalars.")
@@ -242,7 +249,7 @@ class Basis:
     def roots(self, c: Any) -> Array:
         (c,) = _trimmed(c)
         if len(c) < 2:
-            return c[:0]
+            return basic.slice_axis(c, 0, 0, 0)
         roots: Array = ops.linalg.eigvals(self.companion(c)[::-1, ::-1])
         roots = roots[ops.lexsort([roots.imag, roots.real])]
         return roots if is_complex(c.dtype) else real_if(roots.imag == 0, roots)

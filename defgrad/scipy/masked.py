@@ -28,6 +28,13 @@ from defgrad.tracer.array import Array, is_traced
 from defgrad.tracer.intake import STAND_INS
 
 _TINY = np.finfo(float).tiny
+
+
+def _overflows(*operands: Any) -> Any:
+    x, y = operands
+    return (y == 0) | (abs(x) * _TINY >= abs(y))
+
+
 #: For a ufunc, the operands at which NumPy masks its result.
 _OUTSIDE: dict[Any, Callable[..., Any]] = {
     np.sqrt: lambda x: x < 0,
@@ -36,10 +43,7 @@ _OUTSIDE: dict[Any, Callable[..., Any]] = {
     np.arctanh: lambda x: abs(x) > 1 - 1e-15,
     **dict.fromkeys([np.log, np.log2, np.log10], lambda x: x <= 0),
     **dict.fromkeys([np.arcsin, np.arccos], lambda x: abs(x) > 1),
-    **dict.fromkeys(
-        [np.divide, np.floor_divide, np.remainder, np.fmod],
-        lambda x, y: (y == 0) | (abs(x) * _TINY >= abs(y)),
-    ),
+    **dict.fromkeys([np.divide, np.floor_divide, np.remainder, np.fmod], _overflows),
 }
 _ON_SHAPES = (np.shape, np.ndim, np.size, np.ravel, np.reshape)
 
@@ -72,7 +76,7 @@ class Masked(Wrapper):
         harmless = 2 if ufunc is np.arccosh else 0.5
         safe = [
             ops.where(mask, harmless if is_inexact(x.dtype) else x.dtype.type(1), x)
-            if is_traced(x) == x._weak or not x._weak
+            if is_traced(x) or not x._weak
             else x
             for x in data
         ]
@@ -172,7 +176,7 @@ class Masked(Wrapper):
         return np.argmin(self._extreme(False), axis, out, **options)  # type: ignore[no-any-return]
 
     def cumsum(self, axis: Any = None, dtype: Any = None, out: None = None) -> Any:
-        sums = np.cumsum(self.filled(0), axis, dtype, out)
+        sums: Any = np.cumsum(self.filled(0), axis, dtype, out)
         return _made(sums, self._mask.reshape(sums.shape))
 
     def astype(self, dtype: Any) -> Any:
@@ -258,7 +262,7 @@ class _Adapter(tree.Adapter):
     @staticmethod
     def closed(fixed: Any, children: dict[str, Any]) -> Any:
         if all(map(is_known, children.values())):
-            return np.ma.MaskedArray(*map(np.array, children.values()))
+            return np.ma.MaskedArray(np.array(children["data"]), np.array(children["mask"]))
         return Masked(**children)
 
 
@@ -289,13 +293,17 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     },
     **{
         name: _by_method(name)
-        for name in ("sum", "prod", "mean", "var", "std", "max", "min", "any", "all", "count")
-        + ("argmax", "argmin", "cumsum", "filled", "compressed")
+        for name in (
+            *("sum", "prod", "mean", "var", "std", "max", "min", "any", "all", "count"),
+            *("argmax", "argmin", "cumsum", "filled", "compressed"),
+        )
     },
     **{
         name: _by_ufunc(getattr(np, name))
-        for name in ("add", "subtract", "multiply", "divide", "power", "abs", "exp", "sqrt", "log")
-        + ("log2", "log10", "sin", "cos", "tan", "tanh", "arcsin", "arccos", "arctan", "hypot")
+        for name in (
+            *("add", "subtract", "multiply", "divide", "power", "abs", "exp", "sqrt", "log"),
+            *("log2", "log10", "sin", "cos", "tan", "tanh", "arcsin", "arccos", "arctan", "hypot"),
+        )
     },
 }
 

@@ -39,7 +39,7 @@ def _joined(joiner: Any, key: Any) -> Array:
         if (directive := items.pop(0)) in ("r", "c"):
             unsupported("numpy.r_", repr(directive), "It makes an `np.matrix`. Use `[None]`.")
         given = [int(x) for x in directive.split(",")]
-        axis, ndmin, place = *given, *(axis, ndmin, place)[len(given) :]
+        axis, ndmin, place = given + [axis, ndmin, place][len(given) :]
     items = [_spaced(x) if isinstance(x, slice) else x for x in items]
     dtype = basic.common_dtype(*items)
     parts = []
@@ -76,7 +76,7 @@ register(np.fromiter, _fromiter)
 
 def _poly1d(c_or_r: Any, r: bool = False, variable: str | None = None) -> Any:
     """NumPy's own class, whose methods mostly call functions that take our arrays."""
-    c = _coefficients(c_or_r)
+    c: Any = _coefficients(c_or_r)
     c = np.poly(c) if r else ops.atleast_1d(c)
     if not is_traced(c):
         return np.poly1d(np.asarray(c), variable=variable)

@@ -33,7 +33,7 @@ _PARTS = ("coef", "domain", "window")
 @overloads(polyutils.mapdomain)
 def _mapped(x: Any, old: Any, new: Any) -> Array:
     offset, scale = polyutils.mapparms(old, new)
-    return offset + scale * basic.operand(x)
+    return ops.add(offset, scale * basic.operand(x))
 
 
 def _host_if_known(x: Array) -> Any:

@@ -285,13 +285,13 @@ def _call_method(holder: Any, /, *, name: str, is_wrapped: bool, **options: Any)
 
 
 @functools.cache
-def _parameters(cls: type, name: str) -> list[str]:
+def _parameters(method: Any, name: str) -> list[str]:
     """The names of the parameters that a method takes by position or by name."""
     try:
-        parameters = list(signature_of(getattr(cls, name)).parameters.values())[1:]
+        parameters = list(signature_of(method).parameters.values())[1:]
     except (TypeError, ValueError):
         # Older versions of NumPy give a signature only as the first line of the docstring.
-        written = re.match(rf"\s*{name}\((.*)\)", getattr(cls, name).__doc__ or "")
+        written = re.match(rf"\s*{name}\((.*)\)", method.__doc__ or "")
         is_fixed = written and "..." not in written[1]
         return re.findall(r"(?:^|, )(\w+)", written[1]) if written and is_fixed else []
     return [x.name for x in parameters if x.kind is inspect.Parameter.POSITIONAL_OR_KEYWORD]
@@ -300,7 +300,7 @@ def _parameters(cls: type, name: str) -> list[str]:
 def _draw(name: str, generator: Any, /, *args: Any, **kwargs: Any) -> Any:
     if (stream := stream_of(generator)) is None:
         _refuse(name)
-    values, names = (*args, *kwargs.values()), _parameters(type(generator), name)
+    values, names = (*args, *kwargs.values()), _parameters(getattr(type(generator), name), name)
     if set(map(type, values)) <= {int, float} and stream.is_at_hand():
         traced_state(Streams).has_drawn = True
         return getattr(generator, name)(*args, **kwargs)

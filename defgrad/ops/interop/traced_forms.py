@@ -165,7 +165,7 @@ def _logn(n: ArrayLike, x: ArrayLike) -> Array:
 
 @_form_of(np.emath.power)
 def _power(x: ArrayLike, p: ArrayLike) -> Array:
-    return _nonnegative(x) ** p
+    return names.pow(_nonnegative(x), p)
 
 
 def _as_it_is(form: _F) -> _F:

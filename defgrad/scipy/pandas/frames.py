@@ -113,7 +113,7 @@ class Frame(Labelled):
 
     def _labelled(self, values: Array, rows: list[Any], columns: list[Any]) -> Any:
         if values.ndim == 1:
-            return Series(values, *rows, *columns, None)
+            return Series(values, (rows + columns)[0], None)
         numbered = [pd.RangeIndex(size) for size in values.shape]
         return Frame.of_values(values, *rows or numbered[:1], *columns or numbered[1:])
 
@@ -182,7 +182,7 @@ class Frame(Labelled):
         self._refuse(f"setting `.{name}`")
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.columns)
+        yield from self.columns
 
     def __contains__(self, label: Any) -> bool:
         return label in self.columns

@@ -159,8 +159,9 @@ class Labelled(Wrapper):
             result = result.where(~(result < lower), lower)
         return result if upper is None else result.where(~(result > upper), upper)
 
-    def round(self, decimals: int = 0, out: None = None) -> Any:
-        return self._like(np.round(self._operand(), decimals, out))
+    def round(self, decimals: int = 0, **options: Any) -> Any:
+        self._require_plain(options)
+        return self._like(ops.round(self._operand(), decimals))
 
     def shift(self, periods: int = 1) -> Any:
         x, (periods,) = self._operand(), basic.as_shape(periods)
@@ -211,10 +212,8 @@ def _reduction(
 
     def fold(x: Array, axis: Any) -> Array:
         x = basic.cast(x, FLOAT64) if name == "median" and not is_inexact(x.dtype) else x
-        if skipna:
-            result = _skipping(name, x, axis, **own)
-        else:
-            result = getattr(ops, name)(x, axis=axis, **own)
+        reduce = functools.partial(_skipping, name) if skipna else getattr(ops, name)
+        result = reduce(x, axis=axis, **own)
         if own:
             result = ops.where(ops.sum(x == x, axis=axis) > own["ddof"], result, np.nan)
         return result

@@ -103,7 +103,7 @@ class Series(Labelled):
         self._become(self.where(np.logical_not(key), value))
 
     def __iter__(self) -> Iterator[Array]:
-        return iter(self._data)
+        return iter(self._operand())
 
     def _iterated(self) -> Array:
         return self._operand()

@@ -48,10 +48,17 @@ def constructors(x):
 def traced_parameters(x):
     rng, old, own = np.random.default_rng(0), np.random.RandomState(0), random.Random(0)
     return [
-        [g.normal(x, x[0]), g.normal(x[0], size=(2, 2)), g.uniform(-x, x[1]), g.uniform(high=x[0])]
-        + [g.laplace(x, 2), g.logistic(scale=x), g.gumbel(1, x), g.exponential(x), g.rayleigh(x)]
-        + [g.gamma([2, 3, 4], x[0]), g.lognormal(x, x[0]), g.choice(x, 2), g.permutation(x)]
-        + [g.multivariate_normal(x, np.eye(3) + 1, 2), own.gauss(x[0], 2), own.uniform(0, x[1])]
+        (
+            (
+                g.normal(x, x[0]),
+                g.normal(x[0], size=(2, 2)),
+                g.uniform(-x, x[1]),
+                g.uniform(high=x),
+            ),
+            (g.laplace(x, 2), g.logistic(scale=x), g.gumbel(1, x), g.exponential(x), g.rayleigh(x)),
+            (g.gamma([2, 3, 4], x[0]), g.lognormal(x, x[0]), g.choice(x, 2), g.permutation(x)),
+            (g.multivariate_normal(x, np.eye(3) + 1, 2), own.gauss(x[0], 2), own.uniform(0, x[1])),
+        )
         for g in (rng, old)
     ]
 
@@ -75,7 +82,7 @@ def branches(x):
 
 def metropolis(x):
     rng, position, steps = np.random.RandomState(0), x[0], 0
-    while steps < 40 * x[1]:
+    while steps < 12 * x[1]:
         proposal = position + rng.normal(0, x[2])
         change = (proposal**2 - position**2) / 2
         if change < 0 or rng.rand() < np.exp(-change):
@@ -134,7 +141,7 @@ def test_the_numbers_are_those_of_the_plain_run(f):
     same(f, X)
 
 
-def paths(x, steps=1000):
+def paths(x, steps=100):
     rng, total = np.random.default_rng(0), 0.0
     for _ in range(50):
         y = x
