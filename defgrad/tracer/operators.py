@@ -22,6 +22,11 @@ class Operators(Methods):
     __slots__ = ()
     __array_priority__ = 100
 
+    @property
+    def __pandas_priority__(self) -> int:
+        """pandas' operators give way to a traced array, which they could not hold."""
+        return 0 if self._value is not None and self._now()._scope is None else 5000  # type: ignore[attr-defined]
+
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
         return ops.ufuncs.apply_ufunc(ufunc, method, inputs, kwargs)
 

@@ -162,7 +162,7 @@ def test_the_classes():
             (fit(0.5), fit.convert().coef, npp.Chebyshev.fromroots(c).roots().real),
         )
 
-    agrees(f, X, step=1e-4, thorough=False)
+    same(f, X)
     result = dg.defn(lambda c: npp.Hermite(c, [0, 1]).deriv())(X)
     assert type(result) is npp.Hermite and result == npp.Hermite(X, [0, 1]).deriv()
 

@@ -36,6 +36,7 @@ def test_operands_and_indices():
     def f(x):
         r, numbers = x - TABLE["y"], TABLE[["x", "group"]]
         return (
+            (operator.sub(TABLE.y, x).mean(), operator.mul(x, TABLE.y).mean()),
             (
                 r.std(),
                 np.std(r),

@@ -28,12 +28,18 @@ from defgrad.tracer import aliasing, staging
 from defgrad.tracer.array import Array, concrete, is_traced
 from defgrad.tracer.bind import bind_all
 from defgrad.tracer.reachability import Reach
+from defgrad.tracer.retracing import Retrace
 from defgrad.tracer.scope import Kind, Scope, active_scope, state, traced_state
 
 GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
 USE_KEYS = (
     "Or use `dg.random` with a key, as in `dg.random.normal(key, shape)`, or draw outside and pass "
     "the numbers in."
+)
+_UNCONVERTED = (
+    "Code that is not converted, such as a library's, uses a generator in or after traced control "
+    "flow or a transform, where its draws would be frozen. Call the generator's own methods there. "
+    + USE_KEYS
 )
 #: A loop's draws are made beforehand only if they take no more than this many bytes.
 _MOST_AHEAD = 2**27
@@ -112,19 +118,20 @@ class Stream:
         self._parked = saved
         aliasing.restore(self.state, aliasing.Contents(saved, None, None))
 
+    def is_touched(self) -> bool:
+        """Whether the user's object has been used since it was parked."""
+        now = _saved(self.holder, self._parked.size).tobytes()
+        return now != self._parked.tobytes() or _children(self.holder) != self._children
+
     def settle(self, depth: int) -> None:
         """Bring `state` up to date with the user's object."""
+        if not self.is_touched():
+            return
         now = _saved(self.holder, self._parked.size)
-        has_drawn, children = now.tobytes() != self._parked.tobytes(), _children(self.holder)
-        if (has_drawn and self.state._value is not self._parked) or (
-            depth != self.depth and (has_drawn or children != self._children)
-        ):
-            raise TraceError(
-                "Code that is not converted, such as a library's, uses a generator in or after "
-                "traced control flow or a transform, where its draws would be frozen. Call the "
-                f"generator's own methods there. {USE_KEYS}"
-            )
-        self._children = children
+        has_drawn = now.tobytes() != self._parked.tobytes()
+        if depth != self.depth or (has_drawn and self.state._value is not self._parked):
+            raise TraceError(_UNCONVERTED)
+        self._children = _children(self.holder)
         if has_drawn:
             self._park(now)
 
@@ -182,6 +189,8 @@ class Streams:
         #: The generators and seed sequences that the traced code has made from seeds, by id.
         self.made: dict[int, Any] = {}
         self.has_drawn = False
+        #: Whether an abandoned attempt at a block has used a generator in a way that stays.
+        self.is_spoilt = False
         #: The scopes of the user's functions, branches and loops, outermost first.
         self.open: list[Scope] = []
 
@@ -210,9 +219,16 @@ def following(scope: Scope) -> Iterator[None]:
     streams = scope.trace[Streams]
     streams.settle()
     streams.open.append(scope)
+    known = len(scope.trace.lessons)
     try:
         yield
         streams.settle()
+        if streams.is_spoilt and scope.parent is None:
+            raise Retrace if len(scope.trace.lessons) > known else TraceError(_UNCONVERTED)
+    except Exception:
+        outer = [x for x in streams.live.values() if x.depth < len(streams.open)]
+        streams.is_spoilt |= any(x.is_touched() for x in outer)
+        raise
     finally:
         del streams.open[-1]
         streams.live = {k: x for k, x in streams.live.items() if x.depth <= len(streams.open)}

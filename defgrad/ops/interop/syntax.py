@@ -18,7 +18,7 @@ from defgrad.ops.interop.narrow_integers import wrapped
 from defgrad.tracer import aliasing
 from defgrad.tracer.array import Array, is_traced
 from defgrad.tracer.concreteness import specialise_on
-from defgrad.tracer.intake import WEAK_DTYPES, is_array, plain
+from defgrad.tracer.intake import WEAK_DTYPES, is_array, plain, stood_in
 from defgrad.tracer.lifting import constant_value
 from defgrad.tracer.promotion import joined, rank
 
@@ -103,6 +103,8 @@ def binary(function: _Function, x: Any, y: Any) -> Array:
             if function is elementwise.multiply:
                 return a * int(b)  # type: ignore[return-value]
         if not (is_array(a) or isinstance(a, list | tuple | range)):
+            if (twins := stood_in(pair := (x, y))) is not pair:
+                return getattr(np, function.__name__)(*twins)  # type: ignore[no-any-return]
             if a is None and b.shape and function in _IDENTITY_TESTS:
                 return basic.full(b._type.with_dtype(BOOL), _IDENTITY_TESTS[function])
             return NotImplemented  # type: ignore[no-any-return]
@@ -125,6 +127,7 @@ def store(x: Array, result: Array) -> None:
 
 def in_place(function: _Function, x: Any, y: Any) -> Array:
     """`x += y` and its kin. A 0-d value is replaced, as a NumPy scalar is."""
+    y = stood_in((x, y))[1]
     if overrides.has_own_ufuncs(y) and x.ndim:
         return getattr(np, function.__name__)(x, y, out=(x,))  # type: ignore[no-any-return]
     result = binary(function, x, plain(y) if x.ndim else y)
