@@ -252,7 +252,10 @@ class Basis:
             return basic.slice_axis(c, 0, 0, 0)
         roots: Array = ops.linalg.eigvals(self.companion(c)[::-1, ::-1])
         roots = roots[ops.lexsort([roots.imag, roots.real])]
-        return roots if is_complex(c.dtype) else real_if(roots.imag == 0, roots)
+        # From NumPy 2.5 on, the roots in some bases are always complex.
+        sample = self.numpys("roots")(self.numpys("fromroots")([0, 1][: len(c) - 1]))
+        stays = is_complex(c.dtype) or np.iscomplexobj(sample)
+        return roots if stays else real_if(roots.imag == 0, roots)
 
     def fit(
         self, x: Any, y: Any, deg: Any, rcond: Any = None, full: bool = False, w: Any = None
