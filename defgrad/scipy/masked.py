@@ -30,8 +30,7 @@ from defgrad.tracer.intake import STAND_INS
 _TINY = np.finfo(float).tiny
 
 
-def _overflows(*operands: Any) -> Any:
-    x, y = operands
+def _overflows(x: Any, y: Any) -> Any:
     return (y == 0) | (abs(x) * _TINY >= abs(y))
 
 
@@ -43,7 +42,10 @@ _OUTSIDE: dict[Any, Callable[..., Any]] = {
     np.arctanh: lambda x: abs(x) > 1 - 1e-15,
     **dict.fromkeys([np.log, np.log2, np.log10], lambda x: x <= 0),
     **dict.fromkeys([np.arcsin, np.arccos], lambda x: abs(x) > 1),
-    **dict.fromkeys([np.divide, np.floor_divide, np.remainder, np.fmod], _overflows),
+    np.divide: _overflows,
+    np.floor_divide: _overflows,
+    np.remainder: _overflows,
+    np.fmod: _overflows,
 }
 _ON_SHAPES = (np.shape, np.ndim, np.size, np.ravel, np.reshape)
 
