@@ -64,7 +64,7 @@ class Samples(holders.Holder):
         return cls(type(theirs), theirs.x, theirs.y, tc, fills, *options)  # type: ignore[arg-type]
 
     def fit(self) -> Any:
-        return _fitted(self.x, self.y, self.kind)
+        return _fitted(self.x, ops.moveaxis(self.y, self.axis, 0), self.kind)
 
     def to_scipy(self) -> Any:
         options = {"bounds_error": self.bounds_error, "fill_value": self.fill_value}
