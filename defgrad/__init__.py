@@ -11,9 +11,9 @@ from defgrad.compiler.function import Function, clear_caches, defn
 from defgrad.compiler.stages import Compiled
 from defgrad.compiler.transforms.check_grads import check_grads
 from defgrad.compiler.transforms.checkpointing import checkpoint, checkpoint_sequential
-from defgrad.compiler.transforms.derivatives import grad, jvp, value_and_grad, vjp
+from defgrad.compiler.transforms.derivatives import grad, hvp, jvp, value_and_grad, vjp
 from defgrad.compiler.transforms.implicit import implicit
-from defgrad.compiler.transforms.jacobians import hessian, jacobian
+from defgrad.compiler.transforms.jacobians import hessian, jacobian, sparsity
 from defgrad.compiler.transforms.lanewise import reduce
 from defgrad.compiler.transforms.vmap import vectorize, vmap
 from defgrad.compiler.transforms.window_folds import window_reduce
@@ -234,6 +234,7 @@ __all__ = [
     "hook",
     "hsplit",
     "hstack",
+    "hvp",
     "hypot",
     "identity",
     "iinfo",
@@ -385,6 +386,7 @@ __all__ = [
     "size",
     "sliding_window_view",
     "sort",
+    "sparsity",
     "special",
     "split",
     "sqrt",

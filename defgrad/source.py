@@ -57,7 +57,8 @@ def _cell_name(file: str) -> str | None:
 
 
 def is_own_file(file: str) -> bool:
-    return file.startswith(_PACKAGE)
+    """One file of ours is plain Python that we compile, so it counts as the user's."""
+    return file.startswith(_PACKAGE) and not file.endswith("graph_loops.py")
 
 
 @functools.cache

@@ -7,6 +7,7 @@ from typing import Any
 
 from defgrad.compiler.function import Function, defn
 from defgrad.compiler.lambda_captures import KEYWORD
+from defgrad.compiler.transforms.implicit import without_host
 from defgrad.errors import ArgumentError, without_own_frames
 from defgrad.lowering.devices import to_host
 from defgrad.lowering.export import PLATFORMS, Exported, export_for, spec_of, standalone
@@ -85,7 +86,8 @@ def export(
     if not names or not set(names) <= set(PLATFORMS):
         raise ArgumentError(f"`platforms` takes some of {PLATFORMS}, not {platforms!r}.")
     try:
-        return _export(f if isinstance(f, Function) else defn(f), args, names)
+        with without_host():
+            return _export(defn(f), args, names)
     except Exception as error:
         without_own_frames(error)
         raise

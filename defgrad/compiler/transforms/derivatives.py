@@ -1,4 +1,4 @@
-"""`grad`, `value_and_grad`, `vjp` and `jvp`."""
+"""`grad`, `value_and_grad`, `vjp`, `jvp` and `hvp`."""
 
 from __future__ import annotations
 
@@ -206,3 +206,17 @@ def jvp(
             "`jvp` takes tuples of primals and tangents, as in `jvp(f, (x,), (v,))`."
         )
     return transformed(f, _Jvp(has_aux))(*primals, **{_TANGENTS: tuple(tangents)})
+
+
+def hvp(f: Callable[..., Any], primals: Any, tangents: Any) -> Any:
+    """The Hessian of the scalar `f` at `primals`, times `tangents`, by forward mode over reverse mode.
+
+    Both are tuples, as for `jvp`, or else each is the one argument. For one argument the result is
+    like that, as `grad`'s is. For several it is a tuple.
+
+    >>> dg.hvp(lambda x: (x**3).sum(), (np.array([1.0, 2.0]),), (np.ones(2),))
+    Array([ 6., 12.])
+    """
+    if not isinstance(primals, tuple | list):
+        primals, tangents = (primals,), (tangents,)
+    return jvp(grad(f, 0 if len(primals) == 1 else range(len(primals))), primals, tangents)[1]

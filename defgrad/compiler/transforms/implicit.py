@@ -6,9 +6,11 @@ system in each derivative is again an equation, which gives the higher orders.
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import math
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -120,6 +122,43 @@ def by_gmres(matvec: Matvec, b: Array, adjoint: bool = False) -> Array:
     return x
 
 
+class _Host(threading.local):
+    is_allowed = True
+
+
+_host = _Host()
+
+
+@contextlib.contextmanager
+def without_host() -> Iterator[None]:
+    """A block in which `implicit` chooses no solver that calls Python, as an export needs."""
+    outer, _host.is_allowed = _host.is_allowed, False
+    try:
+        yield
+    finally:
+        _host.is_allowed = outer
+
+
+def _by_sparse_factors(residual: Graph, args: list[Array]) -> Solver | None:
+    from defgrad.compiler.sparsity.jacobian import Derivative, if_sparse
+    from defgrad.ops.sparse.factors import SparseSolver
+
+    inputs = (False,) * (len(args) - 1) + (True,)
+    if (jacobian := if_sparse(Derivative(residual, inputs, (True,)), args, False)) is None:
+        return None
+    entries = jacobian.entries([basic.stop_grad(x) if is_traced(x) else x for x in args])
+    factors = SparseSolver.suited_to(jacobian.pattern)
+    return lambda matvec, b, adjoint: factors.solved(entries, b, "NT"[adjoint])[0]
+
+
+def _default_solver(residual: Graph, args: list[Array]) -> Solver:
+    if _is_diagonal(residual):
+        return by_division
+    if len(args[-1]) <= MOST_DENSE:
+        return _by_columns
+    return (_host.is_allowed and _by_sparse_factors(residual, args)) or by_gmres
+
+
 def _solved(matvec: Matvec, b: Array, solver: Solver, adjoint: bool) -> Array:
     def oriented(matvec: Matvec, b: Array, again: bool) -> Array:
         return solver(matvec, b, adjoint != again)
@@ -151,8 +190,7 @@ def root(
     graph, captures, _ = trace_subgraph(lambda x: residual(x[0]), [solution], "the residual")
     graph, x = without_effects(graph), bind(prim.fresh, basic.stop_grad(as_traced(solution)))
     if solver is None:
-        general = _by_columns if len(x) <= MOST_DENSE else by_gmres
-        solver = by_division if _is_diagonal(graph) else general
+        solver = _default_solver(graph, [*captures, x])
     are_inputs = [is_traced(y) and is_inexact(y.dtype) for y in captures]
     args, fixed = [*captures, x], [None] * len(captures)
 
@@ -196,7 +234,8 @@ def implicit(
     That is a derivative in all that `residual` closes over. However `solution` was computed is not
     differentiated. It may be any container, and the residual has as many numbers, in any container.
 
-    Each derivative solves a linear system: densely for up to 1,000 unknowns, and else by GMRES.
+    Each derivative solves a linear system: densely for up to 1,000 unknowns, and else by sparse factors
+    or, if the Jacobian is not sparse, by GMRES.
     `solve(matvec, b)` replaces that. It gets the Jacobian or its transpose as a function, and both
     `b` and what `matvec` takes and gives are like `solution`.
 

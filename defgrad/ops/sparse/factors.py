@@ -43,6 +43,19 @@ class SparseSolver:
         self._pattern, self._options = pattern, options
         self._key = pattern, repr(options)
 
+    @staticmethod
+    def suited_to(pattern: Pattern, threshold: float = 0.1) -> SparseSolver:
+        """A nearly symmetric pattern fills in far less if its pivots can stay on the diagonal.
+
+        One does unless it is less than `threshold` times the largest in its column.
+        """
+        places = pattern.rows, pattern.columns
+        matrix = sparse.csr_array((np.ones(len(pattern), bool), places), pattern.shape)
+        if matrix.multiply(matrix.T).nnz < 0.8 * matrix.nnz or not matrix.diagonal().all():
+            return SparseSolver(pattern)
+        options = {"diag_pivot_thresh": threshold, "options": {"SymmetricMode": True}}
+        return SparseSolver(pattern, permc_spec="MMD_AT_PLUS_A", **options)
+
     def _factorised(self, data: NDArray[Any]) -> Any:
         places = self._pattern.rows, self._pattern.columns
         try:

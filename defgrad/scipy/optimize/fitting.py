@@ -36,7 +36,7 @@ _LOSSES: dict[str, Callable[[Array], tuple[Array, Array, Array]]] = {
     "arctan": lambda z: (ops.arctan(z), 1 / (1 + z * z), -2 * z / (1 + z * z) ** 2),
 }
 #: Options that tune an iteration which is not ours.
-_TUNING = ("jac", "x_scale", "diff_step", "tr_solver", "tr_options", "jac_sparsity", "verbose")
+_TUNING = ("jac", "x_scale", "diff_step", "tr_solver", "tr_options", "verbose")
 _TUNING += ("workers", "method", "epsfcn", "factor", "diag", "col_deriv")
 _MESSAGES = {
     0: "The fit did not converge within the limit on evaluations.",
@@ -75,6 +75,7 @@ def least_squares(
     max_nfev: Any = None,
     args: Any = (),
     kwargs: Any = None,
+    jac_sparsity: Any = None,
 ) -> Any:
     def residuals(x: Array) -> Array:
         values = in_full_precision(with_arguments(fun, tuple(args), kwargs)(x))
@@ -107,6 +108,7 @@ def least_squares(
         _, first, second = _LOSSES[loss](z := (values / f_scale) ** 2)
         weights = ops.maximum(first + 2 * z * second, float(np.finfo(z.dtype).eps))
         jacobian = jacobians.scaled(jacobian, ops.sqrt(weights), ops.ones_like(x))
+    matrix = jacobians.matrix(jacobian)
     return result(
         message=message(fit.status, _MESSAGES),
         success=fit.status > 0,
@@ -114,7 +116,7 @@ def least_squares(
         fun=values,
         x=x,
         cost=value,
-        jac=jacobians.matrix(jacobian),
+        jac=matrix if isinstance(matrix, Array) or jac_sparsity is not None else matrix.toarray(),
         grad=cost.gradient(x),
         optimality=abs(basic.keep(~is_pinned, slope)).max(),
         active_mask=ops.where(is_pinned, ops.where(slope > 0, -1, 1), 0),
@@ -173,8 +175,7 @@ def curve_fit(
     text = "Optimal parameters not found: the fit did not converge. Give a better `p0`, or raise `maxfev`."
     require(fit.success, RuntimeError, text)
 
-    jacobian = fit.jac if isinstance(fit.jac, Array) else fit.jac.toarray()
-    spare = len(fit.fun) - len(fit.x)
+    jacobian, spare = fit.jac, len(fit.fun) - len(fit.x)
     # With columns of one size, only a true dependence among them makes this singular.
     sizes = basic.stop_grad(ops.linalg.norm(jacobian, axis=0))
     covariance = ops.linalg.inv((jacobian / sizes).T @ (jacobian / sizes)) / ops.outer(sizes, sizes)

@@ -18,7 +18,12 @@ from defgrad.scipy.optimize.fitting import least_squares
 from defgrad.scipy.solvers.complex_numbers import as_real, restored
 from defgrad.scipy.solvers.jacobians import jacobians_of
 from defgrad.scipy.solvers.results import message, result
-from defgrad.scipy.solvers.staged import Staged, in_full_precision, with_arguments
+from defgrad.scipy.solvers.staged import (
+    Staged,
+    in_full_precision,
+    is_differentiated,
+    with_arguments,
+)
 from defgrad.tracer.array import Array
 
 #: These take `x` as a real vector. The others keep its shape and dtype.
@@ -54,7 +59,8 @@ def _root(
     jacobians = jacobians_of(f)
     most = most or 100 * (len(start) + 1)
     last = dogleg.solved(f.frozen(), jacobians, start, xtol, most, factor)
-    x = implicit.root(last.x, f.silent(), None, last.status == dogleg.CONVERGED)
+    solver = jacobians.solver(f, last.x) if is_differentiated() else None
+    x = implicit.root(last.x, f.silent(), solver, last.status == dogleg.CONVERGED)
     return restored(x, x0._type), restored(last.value, x0._type), last
 
 

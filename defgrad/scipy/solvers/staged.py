@@ -29,6 +29,7 @@ from defgrad.tracer.array import Array, is_traced
 from defgrad.tracer.promotion import result_dtype
 from defgrad.tracer.scope import active_scope
 
+_MOST_AT_ONCE = 2**21
 Tangents = Sequence[Array | None]
 
 
@@ -147,8 +148,11 @@ class Staged:
         return column.on_rows(basic.cast(basic.iota(grid, 0) == basic.iota(grid, 1), x.dtype))[0].T
 
     def on_rows(self, *xs: Array) -> list[Array]:
-        """The stacked results for each row of `xs`: all at once, unless that would run every branch."""
-        if any(node.op.control for node in self.graph.nodes):
+        """The stacked results for each row of `xs`: all at once, if they are small and do not branch."""
+        largest = max((x.size for node in self.graph.nodes for x in node.types), default=0)
+        if largest * len(xs[0]) > _MOST_AT_ONCE or any(
+            node.op.control for node in self.graph.nodes
+        ):
             return mapped(self.all, *xs)
         batcher = Batcher(len(xs[0]))
         args = [*(Lanes(x, False) for x in self.captures), *(Lanes(x, True) for x in xs)]
