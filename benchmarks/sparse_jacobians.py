@@ -49,7 +49,7 @@ def jacobian():
     y, ours = rng.uniform(1, 2, 2 * 300**2), dg.jacobian(brusselator, sparse=True)
     first = seconds(lambda: ours(y))
     require_products("brusselator", ours(y), lambda v: dg.jvp(brusselator, (y,), (v,))[1])
-    calls = {"ours": lambda: ours(y), "numpy": lambda: brusselator(y)}
+    calls = {"ours": lambda: ours(y).data, "numpy": lambda: brusselator(y)}
     if importlib.util.find_spec("asdex"):
         import asdex
 
@@ -65,7 +65,7 @@ def jacobian():
 
 
 def scaling():
-    for n in (300, 949):
+    for n in (301, 952):
         y, ours = (
             rng.uniform(1, 2, 2 * n * n),
             dg.jacobian(lambda y: brusselator(y) / 2, sparse=True),
@@ -88,7 +88,7 @@ def hessian():
     first = seconds(lambda: ours(x))
     require_products("chain", ours(x), lambda v: dg.hvp(chain, x, v))
     times, count = (
-        timed(ours=lambda: ours(x), gradient=lambda: gradient(x)),
+        timed(ours=lambda: ours(x).data, gradient=lambda: gradient(x)),
         colouring.by_symmetry(ours(x)).counts[0],
     )
     print(
@@ -122,7 +122,7 @@ def bundle_adjustment():
     require_products(
         "bundle", matrix, lambda v: dg.jvp(lambda x: reprojection(x, *data), (x,), (v,))[1]
     )
-    time = timed(ours=lambda: ours(x, *data))["ours"]
+    time = timed(ours=lambda: ours(x, *data).data)["ours"]
     print(
         f"Bundle adjustment, 12 parameters an observation: first call {first:.1f} s, {passes(matrix)} passes, {1e3 * time:.0f} ms"
     )

@@ -20,6 +20,7 @@ from defgrad.flow.session import run_user_code, trace_function
 from defgrad.ir import Graph, Literal, Type, prim
 from defgrad.ir.types import as_dtype, is_inexact
 from defgrad.lowering.devices import (
+    given_to_numpy,
     has_one_device,
     moved,
     on_default_device,
@@ -177,6 +178,8 @@ class Program:
         self.graph, self.results = recording.graph, recording.results
         #: The positions among the buffers of the ints and bools whose values were needed.
         self.concrete = recording.trace.lessons.integers()
+        flags = zip(tree.taken_as_numpy(self.results.structure), self.results.statics, strict=True)
+        self._given_away = np.flatnonzero([flag for flag, x in flags if x is None]).tolist()
         self._indices = recording.trace[KnownIndices]
         self.writes = recording.writes
         self.guesses, self.printed = recording.guesses, recording.trace[replay.Ticket].printed
@@ -271,6 +274,7 @@ class Program:
     def result(self, outputs: list[Any]) -> Any:
         if self.only_result:
             return Array(outputs[0], *self.only_result, None, True)
-        return self.results.filled(
-            [Array(x, *kind, None, True) for x, kind in zip(outputs, self._outputs, strict=True)]
-        )
+        arrays = [Array(x, *kind, None, True) for x, kind in zip(outputs, self._outputs, strict=True)]
+        for i in self._given_away:
+            arrays[i] = given_to_numpy(outputs[i])  # type: ignore[call-overload]
+        return self.results.filled(arrays)

@@ -8,12 +8,14 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import types
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
 import jax
 import numpy as np
 from jax.core import eval_context
+from numpy.typing import NDArray
 
 from defgrad.errors import DeviceError, OutOfMemoryError, ShapeError
 from defgrad.lowering.forks import process
@@ -212,3 +214,10 @@ def wait_for(buffers: Sequence[Any]) -> None:
                 buffer.block_until_ready()
     except (RuntimeError, MemoryError) as error:
         raise translated(error) from None
+
+
+def given_to_numpy(buffer: Any) -> NDArray[Any]:
+    """A result that nothing else holds, as a writable array. On a CPU that is the same memory."""
+    view = to_host(buffer)
+    interface = view.__array_interface__ | {"data": (view.ctypes.data, False)}
+    return np.asarray(types.SimpleNamespace(__array_interface__=interface, owner=view))

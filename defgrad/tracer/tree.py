@@ -20,6 +20,9 @@ PLAIN_LEAVES = frozenset({Array, np.ndarray, float, int, bool, complex, str})
 class Adapter:
     """How to take a library's objects apart. A subclass is the `kind` of their structures."""
 
+    #: Whether a program gives `closed` its results as NumPy arrays to keep, which saves a copy.
+    takes_numpy = False
+
     @staticmethod
     def opened(node: Any) -> tuple[Any, dict[str, Any]] | None:
         """What is fixed in `node`, which must be hashable, and its children. `None` makes it a leaf."""
@@ -185,6 +188,13 @@ def holds(structure: Structure, kind: type) -> bool:
     """Whether a container in `structure` is of that class."""
     is_one = isinstance(structure.kind, type) and issubclass(structure.kind, kind)
     return is_one or any(holds(child, kind) for child in structure.children)
+
+
+def taken_as_numpy(structure: Structure) -> list[bool]:
+    """For each leaf, whether it belongs to an adapter that `takes_numpy`."""
+    if structure.kind is None or (is_adapter(structure.kind) and structure.kind.takes_numpy):
+        return [structure.kind is not None] * count(structure)
+    return [flag for child in structure.children for flag in taken_as_numpy(child)]
 
 
 def pruned(structure: Structure, test: Callable[[Any], bool]) -> Structure:

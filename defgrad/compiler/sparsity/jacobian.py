@@ -22,6 +22,7 @@ from defgrad.compiler.sparsity.indices import index_parameters
 from defgrad.compiler.sparsity.links import HostLinks, Value
 from defgrad.compiler.sparsity.rules import names_of
 from defgrad.compiler.sparsity.running import on_cpu
+from defgrad.compiler.sparsity.stencils import stencil_entries
 from defgrad.errors import GradError, TraceError
 from defgrad.grad.forward import with_tangents
 from defgrad.grad.masks import Layout, Presence, densified
@@ -39,7 +40,7 @@ from defgrad.tracer.array import Array, is_traced
 from defgrad.tracer.scope import outside_traces
 
 #: The passes that run side by side have intermediates of at most about this many elements.
-_MOST_AT_ONCE = 2**23
+_MOST_AT_ONCE = 2**19
 _REMEMBERED = 8
 _patterns: collections.OrderedDict[object, Any] = collections.OrderedDict()
 _lock = threading.Lock()
@@ -216,6 +217,10 @@ class SparseJacobian:
 
     def entries(self, args: Sequence[Array]) -> Array:
         """The entries at `args`, row by row. They can be differentiated again."""
+        if self._derivative.mode != "reverse" and not self.passes.counts[1]:
+            linear, most = self._derivative.linear(False, Presence.DENSE), 2 * self.passes.counts[0]
+            if (entries := stencil_entries(linear, args, self.pattern, most)) is not None:
+                return entries
         modes = itertools.compress((False, True), self.passes.counts)
         nothing = [basic.zeros(x.with_shape((0,))) for x in self._derivative.types(False)[0]]
         parts = [self._results(args, is_reverse) for is_reverse in modes] or nothing

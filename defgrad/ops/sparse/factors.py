@@ -6,9 +6,13 @@ That is how the backward pass, and every step of a loop, shares one factorisatio
 
 from __future__ import annotations
 
+import functools
+import os
 import threading
 import zlib
-from typing import Any
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,11 +27,38 @@ from defgrad.ops.sparse.pattern import Pattern
 from defgrad.tracer.array import Array
 from defgrad.tracer.bind import bind_all
 
-#: The cache keeps the newest factors, and older ones up to so many bytes and so many matrices.
+#: The cache keeps the two newest factors, and older ones up to so many bytes and so many matrices.
 _MOST_BYTES, _MOST_MATRICES = 2**28, 256
-#: By the solver's key and a checksum: the entries, their factors, and the size of those. Oldest first.
-_cache: dict[object, tuple[NDArray[Any], Any, int]] = {}
+#: SuperLU reserves room for this many entries of the factors for each of the matrix.
+_RESERVED = 30
+
+
+class _Factored(NamedTuple):
+    data: NDArray[Any]
+    #: `None` if the matrix is singular.
+    factors: Any
+    nbytes: int
+
+
+#: By the solver's key and a checksum of the entries, least recently used first.
+_cache: dict[object, _Factored] = {}
 _lock = threading.Lock()
+
+
+@functools.cache
+def _keeper(process: int) -> ThreadPoolExecutor:
+    """SciPy frees factors only on the thread that made them, and XLA calls us on any of its own."""
+    return ThreadPoolExecutor(1, "defgrad-factors")
+
+
+def _remember(key: object, factorise: Callable[[], _Factored]) -> _Factored:
+    with _lock:
+        sizes = [x.nbytes for x in _cache.values()]
+        while len(sizes) > 1 and (len(sizes) >= _MOST_MATRICES or sum(sizes) > _MOST_BYTES):
+            del _cache[next(iter(_cache))], sizes[0]
+    new = factorise()
+    with _lock:
+        return _cache.setdefault(key, new)
 
 
 def host_call(function: Any, key: object, results: list[Type], *operands: Array) -> list[Array]:
@@ -56,35 +87,27 @@ class SparseSolver:
         options = {"diag_pivot_thresh": threshold, "options": {"SymmetricMode": True}}
         return SparseSolver(pattern, permc_spec="MMD_AT_PLUS_A", **options)
 
-    def _factorised(self, data: NDArray[Any]) -> Any:
-        places = self._pattern.rows, self._pattern.columns
+    def _factorised(self, data: NDArray[Any]) -> _Factored:
+        matrix = sparse.csc_array((data, (self._pattern.rows, self._pattern.columns)), self._pattern.shape)
         try:
-            matrix = sparse.csc_array((data, places), self._pattern.shape)
-            return splu(matrix, **self._options) if np.isfinite(data).all() else None
+            factors = splu(matrix, **self._options) if np.isfinite(data).all() else None
         except RuntimeError as error:
             if "singular" not in str(error):
                 raise
-            return None
+            factors = None
+        entries = max(factors.nnz, _RESERVED * matrix.nnz) if factors else 0
+        return _Factored(data.copy(), factors, data.nbytes + entries * (data.itemsize + 4))
 
     def _factors(self, data: NDArray[Any]) -> Any:
-        """Those of the matrix, or `None` if it is singular."""
-        key = self._key, data.dtype, zlib.crc32(np.ascontiguousarray(data).data)
-        with _lock:
-            found = _cache.pop(key, None)
-        if found is None or not np.array_equal(found[0], data):
-            factors = self._factorised(data)
-            found = (
-                data.copy(),
-                factors,
-                data.nbytes + (factors.nnz * (data.itemsize + 4) if factors else 0),
-            )
-        with _lock:
-            while _cache and (
-                len(_cache) >= _MOST_MATRICES or sum(x[2] for x in _cache.values()) > _MOST_BYTES
-            ):
-                del _cache[next(iter(_cache))]
-            _cache[key] = found
-        return found[1]
+        key: object = self._key, data.dtype, zlib.crc32(np.ascontiguousarray(data).data)
+        while True:
+            with _lock:
+                if found := _cache.pop(key, None):
+                    _cache[key] = found
+            found = found or _keeper(os.getpid()).submit(_remember, key, lambda: self._factorised(data)).result()
+            if np.array_equal(found.data, data, equal_nan=found.factors is None):
+                return found.factors
+            key = key, "another with that checksum"
 
     def solved(self, data: Array, b: Array, trans: str = "N") -> tuple[Array, Array]:
         """The solution, as a constant, and whether the matrix is regular. If not, that is NaN."""

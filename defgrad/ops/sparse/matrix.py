@@ -18,6 +18,7 @@ from defgrad.ops.sparse.entries import Entries, total
 from defgrad.ops.sparse.pattern import Indices, Pattern
 from defgrad.tracer import tree
 from defgrad.tracer.array import Array, is_traced
+from defgrad.tracer.intake import is_array
 from defgrad.tracer.scope import state
 
 FORMATS = ("coo", "csr", "csc", "dia", "lil", "dok", "bsr")
@@ -85,7 +86,7 @@ class Sparse:
     def __init__(self, kind: type, entries: Entries, ndim: int = 2) -> None:
         self._kind, self._pattern, self.ndim = kind, entries.pattern, ndim
         data = entries.data
-        self._data = data._detached(weak=False) if isinstance(data, Array) else data
+        self._data = basic.operand(data)._detached() if is_array(data) else data
         self._scope = state.scope
 
     @property  # type: ignore[misc]
@@ -165,7 +166,7 @@ class Sparse:
     col = property(lambda self: self._part("col", ("coo",)).columns)
     coords = property(lambda self: (self.row, self.col)[-self.ndim :])
     indices = property(lambda self: self._part("indices", _STORED[1:]).columns)
-    indptr = property(lambda self: self._part("indptr", _STORED[1:]).starts())
+    indptr = property(lambda self: self._part("indptr", _STORED[1:]).starts.copy())
 
     def _with_data(self, data: Array) -> Sparse:
         return Sparse(self._kind, Entries(self._pattern, data), self.ndim)
@@ -396,6 +397,8 @@ for _format in FORMATS:
 class _Containers(tree.Adapter):
     """The one leaf is the vector of entries, so a gradient is a matrix with the same pattern."""
 
+    takes_numpy = True
+
     @staticmethod
     def opened(node: Any) -> tuple[Any, dict[str, Any]] | None:
         if type(node) is Sparse:
@@ -410,9 +413,8 @@ class _Containers(tree.Adapter):
     @staticmethod
     def closed(fixed: Any, children: dict[str, Any]) -> Any:
         (kind, pattern, ndim), data = fixed, children["data"]
-        is_array = isinstance(data, Array | np.ndarray) and not is_traced(data)
-        if is_array and data.shape == (len(pattern),):
-            matrix = pattern.filled(np.array(data), kind)
+        if isinstance(data, Array | np.ndarray) and not is_traced(data) and data.shape == (len(pattern),):
+            matrix = pattern.filled(np.require(data, requirements="W"), kind)
             return matrix if ndim == 2 else matrix.reshape(pattern.shape[1])
         return data if data is None else Sparse(kind, Entries(pattern, data), ndim)
 

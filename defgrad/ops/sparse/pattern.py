@@ -119,6 +119,7 @@ class Pattern:
         has_repeats = len(first) < len(self)
         return pattern, summed(data, groups, len(first)) if has_repeats else gathered(data, first)
 
+    @functools.cached_property
     def starts(self) -> Indices:
         """The `indptr` of entries that come row by row."""
         counts = np.bincount(self.rows, minlength=self.shape[0])
@@ -129,15 +130,15 @@ class Pattern:
     def filled(self, data: Any, kind: type = sparse.csr_array) -> Any:
         """SciPy's matrix of that class. For CSR the entries come by row, and for CSC by column."""
         if kind in (sparse.csr_array, sparse.csr_matrix):
-            return kind((data, self.columns.copy(), self.starts()), self.shape)
+            return kind((data, self.columns.copy(), self.starts.copy()), self.shape)
         if kind in (sparse.csc_array, sparse.csc_matrix):
-            return kind((data, self.rows.copy(), self.transposed.starts()), self.shape)
+            return kind((data, self.rows.copy(), self.transposed.starts.copy()), self.shape)
         coo = sparse.coo_matrix if issubclass(kind, sparse.spmatrix) else sparse.coo_array
         return kind(coo((data, (self.rows.copy(), self.columns.copy())), self.shape))
 
     def product(self, other: Pattern) -> tuple[Pattern, Indices, Indices]:
         """The place of each term of `self @ other`, and its two entries. `other` comes row by row."""
-        starts = other.starts()
+        starts = other.starts
         counts = np.diff(starts)[self.columns]
         left = np.repeat(np.arange(len(self)), counts)
         right = np.arange(len(left)) + (starts[self.columns] - (np.cumsum(counts) - counts))[left]
