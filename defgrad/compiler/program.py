@@ -274,7 +274,9 @@ class Program:
     def result(self, outputs: list[Any]) -> Any:
         if self.only_result:
             return Array(outputs[0], *self.only_result, None, True)
-        arrays = [Array(x, *kind, None, True) for x, kind in zip(outputs, self._outputs, strict=True)]
+        arrays = [
+            Array(x, *kind, None, True) for x, kind in zip(outputs, self._outputs, strict=True)
+        ]
         for i in self._given_away:
             arrays[i] = given_to_numpy(outputs[i])  # type: ignore[call-overload]
         return self.results.filled(arrays)

@@ -50,6 +50,8 @@ class Context:
     unfused: frozenset[Expr] = frozenset()
     #: Only in a program that polls.
     watch: Watch | None = None
+    #: Whether we run the program ourselves on one CPU, where it can call Python directly.
+    is_direct: bool = False
 
     def apply(self, op: Primitive, operands: Sequence[Value], attrs: Any) -> Any:
         if op in _CONTEXTUAL:
@@ -102,11 +104,12 @@ def as_function(
     failures: Failures,
     ordered: bool = False,
     unfused: frozenset[Expr] = frozenset(),
+    is_direct: bool = False,
 ) -> Callable[..., Any]:
     """A JAX function of the graph's parameters that returns (outputs, status or None)."""
 
     def program(*args: Value, watch: Watch | None = None) -> tuple[list[Value], Status | None]:
-        context = Context(platform, failures, None, ordered, unfused, watch)
+        context = Context(platform, failures, None, ordered, unfused, watch, is_direct)
         with running_rules():
             return context.run_nested(graph, args, None)
 

@@ -24,8 +24,9 @@ from defgrad.lowering.forks import process
 from defgrad.lowering.host_checks import HostChecks
 from defgrad.lowering.native import interrupts, machine
 from defgrad.lowering.settings import jit_is_disabled, running_rules
-from defgrad.lowering.status import Failures, polls
+from defgrad.lowering.status import Failures, calls_host, polls
 from defgrad.lowering.unfused import KEEP_BARRIERS, unfused_nodes
+from defgrad.options import options
 
 
 def lower(
@@ -33,8 +34,10 @@ def lower(
 ) -> jax.stages.Lowered:
     device, *others = devices_in(placement)
     platform = platform_of(device)
-    unfused = unfused_nodes(graph) if platform == "cpu" and not others else frozenset()
-    program = as_function(graph, platform, failures, unfused=unfused)
+    is_one_cpu = platform == "cpu" and not others
+    unfused = unfused_nodes(graph) if is_one_cpu else frozenset()
+    is_direct = is_one_cpu and calls_host(graph) and options().native and machine.is_available()
+    program = as_function(graph, platform, failures, unfused=unfused, is_direct=is_direct)
     settings = KEEP_BARRIERS if unfused else None
     with calling_jax(None if any(placement) else device), running_rules():
         specs = [

@@ -88,6 +88,8 @@ class Failures:
     """The checks of a graph, numbered. The numbers hold for its optimised forms too."""
 
     def __init__(self, graph: Graph | None = None) -> None:
+        #: What the compiled program calls on the host, kept alive by its executable through this.
+        self.host_calls: list[object] = []
         checks = [node for node in graph.walk() if node.op is prim.check] if graph else []
         kinds = dict.fromkeys(
             (node.attrs["failure"], tuple(x.type.dtype for x in node.inputs[1:])) for node in checks

@@ -57,7 +57,7 @@ def test_a_stiff_equation():
 
 
 def test_a_large_equation_that_proves_stiff():
-    x = np.linspace(0, 1, 42)[1:-1]
+    x = np.linspace(0, 1, 162)[1:-1]
 
     def heat(u, t, k):
         edged = np.concatenate([[0], u, [0]])

@@ -44,7 +44,9 @@ class _Sum(list[_Term]):
         for i, old in enumerate(self):
             is_shared = (old.columns != 0) & (new.columns != 0)
             if is_shared.any() and (old.columns == new.columns)[is_shared].all():
-                parts = [basic.keep(basic.operand(x.columns != 0), x.coefficients) for x in (old, new)]
+                parts = [
+                    basic.keep(basic.operand(x.columns != 0), x.coefficients) for x in (old, new)
+                ]
                 self[i] = _Term(parts[0] + parts[1], np.maximum(old.columns, new.columns))
                 return
         self.append(new)
@@ -61,7 +63,9 @@ def _moved(node: Expr, terms: Sequence[_Term | Array | None]) -> _Term:
         if isinstance(term, Array) and is_traced(term):
             raise _NoStencil
         if term is None:
-            term = _Term(basic.zeros(operand.type), np.broadcast_to(np.int32(0), operand.type.shape))
+            term = _Term(
+                basic.zeros(operand.type), np.broadcast_to(np.int32(0), operand.type.shape)
+            )
         coefficients.append(term if isinstance(term, Array) else term.coefficients)
         columns.append(term if isinstance(term, Array) else concrete(term.columns))
     moved, places = (staging.reapply(node, operands)[0] for operands in (coefficients, columns))
@@ -85,7 +89,11 @@ def _applied(node: Expr, operands: list[Any], most: int) -> list[Any]:
                 others = [basic.zeros(y.type) if isinstance(x, _Sum) else x for x, y in pairs]
                 others[i] = term.coefficients
                 is_same = node.op in (prim.add, prim.opaque)
-                result.add(term if is_same else term._replace(coefficients=staging.reapply(node, others)[0]))
+                result.add(
+                    term
+                    if is_same
+                    else term._replace(coefficients=staging.reapply(node, others)[0])
+                )
     if len(result) > most:
         raise _NoStencil
     return [_Sum(term for term in result if term.columns.any())]
@@ -94,7 +102,12 @@ def _applied(node: Expr, operands: list[Any], most: int) -> list[Any]:
 def _in_order(outputs: Sequence[Any], graph: Graph, pattern: Pattern) -> Array:
     """The terms' coefficients, at the entries of `pattern`."""
     firsts = itertools.accumulate((x.size for x in graph.out_types), initial=0)
-    terms = [(first, term) for first, x in zip(firsts, outputs, strict=False) if isinstance(x, _Sum) for term in x]
+    terms = [
+        (first, term)
+        for first, x in zip(firsts, outputs, strict=False)
+        if isinstance(x, _Sum)
+        for term in x
+    ]
     columns = np.concatenate([term.columns.ravel() for _, term in terms])
     rows = np.concatenate([first + np.arange(term.columns.size) for first, term in terms])
     values = basic.concatenate(basic.promote(*(basic.flat(term.coefficients) for _, term in terms)))
@@ -108,19 +121,37 @@ def _in_order(outputs: Sequence[Any], graph: Graph, pattern: Pattern) -> Array:
     return gathered(values, places)
 
 
-def stencil_entries(linear: Graph, args: Sequence[Array], pattern: Pattern, most: int) -> Array | None:
+def stencil_entries(
+    linear: Graph, args: Sequence[Array], pattern: Pattern, most: int
+) -> Array | None:
     """The entries of the forward derivative `linear`, if no tangent has more than `most` terms."""
     seeds = linear.in_types[len(args) :]
     is_tangent = spread(linear, [0] * len(args) + [1] * len(seeds))
-    if not (len(pattern) and {x.op for x in linear.nodes if is_tangent[x]} <= _LINEAR | _MOVING | _JOINING):
+    if not (
+        len(pattern)
+        and {x.op for x in linear.nodes if is_tangent[x]} <= _LINEAR | _MOVING | _JOINING
+    ):
         return None
     firsts = itertools.accumulate((x.size for x in seeds), initial=1)
     tangents = [
-        _Sum([_Term(basic.full(x, 1), np.arange(first, first + x.size, dtype=np.int32).reshape(x.shape))])
+        _Sum(
+            [
+                _Term(
+                    basic.full(x, 1),
+                    np.arange(first, first + x.size, dtype=np.int32).reshape(x.shape),
+                )
+            ]
+        )
         for first, x in zip(firsts, seeds, strict=False)
     ]
     try:
-        outputs = staging.interpret(linear, [*args, *tangents], lambda node, xs: _applied(node, xs, most))
+        outputs = staging.interpret(
+            linear, [*args, *tangents], lambda node, xs: _applied(node, xs, most)
+        )
     except _NoStencil:
         return None
-    return _in_order(outputs, linear, pattern) if any(isinstance(x, _Sum) and x for x in outputs) else None
+    return (
+        _in_order(outputs, linear, pattern)
+        if any(isinstance(x, _Sum) and x for x in outputs)
+        else None
+    )

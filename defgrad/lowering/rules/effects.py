@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from defgrad.ir import Type, prim
 from defgrad.ir.expr import Opaque
 from defgrad.lowering.emit import Context, Value, lowers
+from defgrad.lowering.native.host_calls import HostCall
 from defgrad.lowering.status import Status, hold_host_error, pack_detail
 from defgrad.lowering.wire64 import from_wire, received, sent, to_wire, wire_type
 
@@ -107,10 +108,17 @@ def _callback(
     def work(inputs: list[NDArray[Any]], outputs: list[NDArray[Any]]) -> None:
         if lanes:
             inputs = [np.broadcast_to(x, lanes + x.shape[len(lanes) :]) for x in inputs]
-        for lane in np.ndindex(lanes):
+        for lane in np.ndindex(lanes) if lanes else [()]:
             computed = fn.value(*(value[(*lane, ...)] for value in inputs))
             for output, value in zip(outputs, computed, strict=True):
                 output[lane] = value
 
     out_types = [result.with_shape(lanes + result.shape) for result in results]
+    if context.is_direct:
+        call = HostCall(work, [Type(x.shape, x.dtype) for x in operands], out_types)
+        context.failures.host_calls.append(call)
+        status = context.current_status()
+        code, *outputs = call(status.code, *operands)
+        context.status = status._replace(code=code)
+        return outputs
     return _on_host(context, jax.pure_callback, work, operands, out_types)

@@ -9,7 +9,6 @@ from __future__ import annotations
 import functools
 import os
 import threading
-import zlib
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -85,10 +84,12 @@ class SparseSolver:
         if matrix.multiply(matrix.T).nnz < 0.8 * matrix.nnz or not matrix.diagonal().all():
             return SparseSolver(pattern)
         options = {"diag_pivot_thresh": threshold, "options": {"SymmetricMode": True}}
-        return SparseSolver(pattern, permc_spec="MMD_AT_PLUS_A", **options)
+        return SparseSolver(pattern, permc_spec="MMD_AT_PLUS_A", relax=1, panel_size=4, **options)
 
     def _factorised(self, data: NDArray[Any]) -> _Factored:
-        matrix = sparse.csc_array((data, (self._pattern.rows, self._pattern.columns)), self._pattern.shape)
+        matrix = sparse.csc_array(
+            (data, (self._pattern.rows, self._pattern.columns)), self._pattern.shape
+        )
         try:
             factors = splu(matrix, **self._options) if np.isfinite(data).all() else None
         except RuntimeError as error:
@@ -99,12 +100,17 @@ class SparseSolver:
         return _Factored(data.copy(), factors, data.nbytes + entries * (data.itemsize + 4))
 
     def _factors(self, data: NDArray[Any]) -> Any:
-        key: object = self._key, data.dtype, zlib.crc32(np.ascontiguousarray(data).data)
+        key: object = self._key, data.dtype, data.sum().tobytes(), data[::3].sum().tobytes()
         while True:
             with _lock:
                 if found := _cache.pop(key, None):
                     _cache[key] = found
-            found = found or _keeper(os.getpid()).submit(_remember, key, lambda: self._factorised(data)).result()
+            found = (
+                found
+                or _keeper(os.getpid())
+                .submit(_remember, key, lambda: self._factorised(data))
+                .result()
+            )
             if np.array_equal(found.data, data, equal_nan=found.factors is None):
                 return found.factors
             key = key, "another with that checksum"

@@ -413,7 +413,11 @@ class _Containers(tree.Adapter):
     @staticmethod
     def closed(fixed: Any, children: dict[str, Any]) -> Any:
         (kind, pattern, ndim), data = fixed, children["data"]
-        if isinstance(data, Array | np.ndarray) and not is_traced(data) and data.shape == (len(pattern),):
+        if (
+            isinstance(data, Array | np.ndarray)
+            and not is_traced(data)
+            and data.shape == (len(pattern),)
+        ):
             matrix = pattern.filled(np.require(data, requirements="W"), kind)
             return matrix if ndim == 2 else matrix.reshape(pattern.shape[1])
         return data if data is None else Sparse(kind, Entries(pattern, data), ndim)

@@ -97,6 +97,9 @@ class Radau:
 
     def __init__(self, f: Staged) -> None:
         self._jacobians = jacobians_of(f)
+        # Large factors cost several steps, so they are kept while the iteration and the step will do.
+        is_small = f.graph.in_types[-1].size <= SMALL
+        self._slow_rate, self._least_growth = (1e-3, 1.2) if is_small else (0.03, 3.0)
 
     def memory(self, problem: Problem, t: Array, state: Array) -> _Memory:
         jacobian, nan = self._jacobians.zeros(), t * math.nan
@@ -167,7 +170,7 @@ class Radau:
         estimates, error = iterate(goes_on, estimated, (basic.operand(0), basic.zeros_like(state)))
         errors = where(newton.has_converged, problem.norms(error, scale), math.inf)
 
-        is_slow = (newton.count > 2) & (newton.rate > 1e-3)
+        is_slow = (newton.count > 2) & (newton.rate > self._slow_rate)
         start, length, coefficients = chosen(
             newton.has_converged,
             (t, h, combined(_INTERPOLANT, z)),
@@ -189,7 +192,7 @@ class Radau:
         """`iterations` is 0 if they failed with a new Jacobian, and -1 if with an old one."""
         count = memory.iterations
         factor = factor * (2 * _MOST_ITERATIONS + 1) / (2 * _MOST_ITERATIONS + count)
-        is_kept = ~memory.is_stale & (factor > 0.9) & (factor < 1.2)
+        is_kept = ~memory.is_stale & (factor > 0.9) & (factor < self._least_growth)
         return where(count == 0, 0.5, where((count < 0) | is_kept, 1, factor))
 
     def counts(self, memory: _Memory, attempts: Array) -> tuple[Any, Any, Any]:
