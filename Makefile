@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint notebooks bench bench-newest bench-nests bench-first-calls gpt2
+.PHONY: demo test lint notebooks bench bench-newest bench-nests bench-first-calls bench-solvers bench-sparse gpt2
 
 demo: $(VENV)/.core
 	$(BIN)/python examples/lynx_hare.py
@@ -32,6 +32,12 @@ bench-nests: $(VENV)/.bench
 
 bench-first-calls: $(VENV)/.core
 	$(BIN)/python -m benchmarks.first_calls $(ARGS)
+
+bench-solvers: $(VENV)/.bench
+	$(BIN)/python -m benchmarks.solvers $(ARGS)
+
+bench-sparse: $(VENV)/.asdex
+	$(BIN)/python -m benchmarks.sparse_jacobians $(ARGS)
 
 gpt2: $(VENV)/.gpt2
 	$(BIN)/python examples/gpt2.py $(ARGS)

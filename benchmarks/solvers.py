@@ -110,7 +110,7 @@ def gaussian_process(p, xp=np, solvers=linalg):
     return 0.5 * fit + xp.log(xp.diag(factor[0])).sum() + 0.5 * len(POINTS) * math.log(2 * math.pi)
 
 
-#: Each program, its argument, its port to JAX, and its targets: times relative to SciPy's and the port's.
+#: Each program, its argument, its port to JAX, and its targets against SciPy and against the port.
 WORKLOADS = [
     (lotka_volterra, np.array([0.5, 0.025, 0.8, 0.025, 30, 4]), lotka_volterra_peer, 0.02, 0.5),
     (robertson, np.log([0.04, 1e4, 3e7]), robertson_peer, 0.1, 0.1),
@@ -158,9 +158,7 @@ def main(names):
     jax.config.update("jax_enable_x64", True)
     dg.grad(lambda x: x * x)(1.0)
     print(f"JAX {jax.__version__}\n")
-    print(
-        "| Program | First call, s | Value and gradient, ms | / SciPy's value | Target | / JAX's | Target |"
-    )
+    print("| Program | First call, s | Gradient, ms | / SciPy's | Target | / JAX's | Target |")
     print(f"{'| --- ' * 7}|")
     for f, x, port, *targets in WORKLOADS:
         if not names or f.__name__ in names:

@@ -1,4 +1,4 @@
-"""`python -m benchmarks.sparse_jacobians [name ...]`: sparse derivatives, beside NumPy, SciPy and asdex."""
+"""`python -m benchmarks.sparse_jacobians [name ...]`: beside NumPy, SciPy and asdex."""
 
 import importlib.util
 import os
@@ -58,7 +58,7 @@ def jacobian():
         calls["asdex"] = lambda: theirs(x).data
     times = timed(**calls)
     print(
-        f"Brusselator, 300 by 300: first call {first:.1f} s, {passes(ours(y))} passes, {1e3 * times['ours']:.1f} ms,"
+        f"Brusselator: first {first:.1f} s, {passes(ours(y))} colours, {1e3 * times['ours']:.1f} ms,"
     )
     for peer in sorted(times.keys() - {"ours"}):
         print(f"  {times['ours'] / times[peer]:.2f} of {peer}'s time")
@@ -74,9 +74,7 @@ def scaling():
         first = seconds(lambda ours=ours, y=y: ours(y))
         peak = tracemalloc.get_traced_memory()[1] / 2**20
         tracemalloc.stop()
-        print(
-            f"Brusselator, {len(y):,} unknowns, under tracemalloc: first call {first:.1f} s, peak {peak:.0f} MB"
-        )
+        print(f"{len(y):,} unknowns, under tracemalloc: first {first:.1f} s, peak {peak:.0f} MB")
 
 
 def chain(x):
@@ -123,9 +121,7 @@ def bundle_adjustment():
         "bundle", matrix, lambda v: dg.jvp(lambda x: reprojection(x, *data), (x,), (v,))[1]
     )
     time = timed(ours=lambda: ours(x, *data).data)["ours"]
-    print(
-        f"Bundle adjustment, 12 parameters an observation: first call {first:.1f} s, {passes(matrix)} passes, {1e3 * time:.0f} ms"
-    )
+    print(f"Bundle adjustment: first {first:.1f} s, {passes(matrix)} passes, {1e3 * time:.0f} ms")
 
 
 def stiff():

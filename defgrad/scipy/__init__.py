@@ -1,4 +1,4 @@
-"""Overloads of SciPy's functions, one file for each of its modules.
+"""Overloads of SciPy's functions, one module for each of its own. Start at `binding`.
 
-`flow.overloads.registry` imports a file once the user has imported that module of SciPy.
+`flow.overloads.registry` imports one once the user has imported that module of SciPy.
 """

@@ -57,7 +57,7 @@ def _constructed(kind: Any, arg1: Any, shape: Any, dtype: Any) -> Sparse:
     if len(arg1) == 2 and not any(isinstance(x, list | tuple) or np.ndim(x) for x in arg1):
         return as_sparse(kind(basic.as_shape(arg1), dtype=dtype))
     if format == "dia":
-        return _typed(_by_columns(*arg1, shape, "dia", is_matrix), dtype)
+        return _typed(_by_columns(arg1[0], arg1[1], shape, "dia", is_matrix), dtype)
     if len(arg1) == 2:
         rows, columns = map(known_indices, arg1[1])
         pattern = Pattern.of(sparse.coo_array((np.ones(len(rows), bool), (rows, columns)), shape))

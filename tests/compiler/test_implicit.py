@@ -127,7 +127,7 @@ def test_a_large_system(solve, scale):
 
 def test_gmres_that_stalls_raises_and_names_the_way_out():
     def shifted(b):
-        return dg.implicit(np.roll(b, -1), lambda x: np.roll(x, 1) - b)[0]
+        return dg.implicit(np.roll(b, -1), lambda x: np.roll(x, 1) + 1e-9 * x.sum() - b)[0]
 
     with pytest.raises(dg.GradError, match=r"(?s)stalled.*`solve=`.*test_implicit.py"):
         dg.grad(shifted)(np.ones(2000))

@@ -1,5 +1,7 @@
 """SciPy's own functions, on traced arrays."""
 
+import os
+
 import numpy as np
 import pytest
 from scipy import integrate, signal, special, stats
@@ -7,6 +9,8 @@ from scipy.cluster import vq
 from scipy.spatial.transform import Rotation
 
 import defgrad as dg
+
+pytestmark = pytest.mark.skipif(os.environ["SCIPY_ARRAY_API"] != "1", reason="It needs the mode.")
 
 FUNCTIONS = {
     "softmax": special.softmax,

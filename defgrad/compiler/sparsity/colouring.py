@@ -23,7 +23,7 @@ class Passes(NamedTuple):
     #: The colour of each column and of each row, or -1 for one that is in no pass.
     columns: NDArray[Any]
     rows: NDArray[Any]
-    #: For each entry, row by row, its place among the results of the forward and then the reverse passes.
+    #: For each entry, row by row, its place in the forward and then the reverse passes' results.
     places: NDArray[Any]
 
     @property
@@ -52,7 +52,7 @@ def _only(pattern: Any, rows: NDArray[Any]) -> Any:
 
 
 def _splits(pattern: Any) -> list[NDArray[Any]]:
-    """Some choices of the rows to treat apart: none, and the fullest down to each halving of the width."""
+    """Choices of the rows to treat apart: none, and those above each halving of the greatest width."""
     widths = np.diff(pattern.indptr)
     bounds = int(widths.max(initial=0)) >> np.arange(20)
     counts = {int(np.count_nonzero(widths > bound)): bound for bound in bounds[::-1] if bound}

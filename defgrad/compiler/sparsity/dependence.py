@@ -133,7 +133,7 @@ class Analysis:
         return values
 
     def _any_branch(self, node: Expr, args: list[Value]) -> list[Value]:
-        """In a loop, a union of whole large arrays would cost too much. They go through each in turn."""
+        """In a loop, a union of large arrays would cost too much. They go through each in turn."""
         in_loop, origins = isinstance(self.links, StagedLinks), passed_through(node, True)
         threaded = {
             i - 1: k for k, i in enumerate(origins) if in_loop and i and is_large(node.types[k])

@@ -130,12 +130,9 @@ class Derivative:
         return pattern.T.tocsr() if is_reverse else pattern
 
     def pattern(self, args: Sequence[Array], most: int, specialises: bool = True) -> Any:
-        """A boolean `csr_array` for any values of the traced `args`. Past `most` entries, `TooDense`."""
+        """A boolean `csr_array`, whatever the traced `args` are. Past `most` entries, `TooDense`."""
         known = self._known(args, specialises)
-        digests = [
-            x is not None and hashlib.sha1(np.ascontiguousarray(x).view(np.uint8)).digest()
-            for x in known
-        ]
+        digests = [x is not None and hashlib.sha1(np.asarray(x).tobytes()).digest() for x in known]
         key = self.graph.digest, self.inputs, self.outputs, most, *digests
         with _lock:
             found = _patterns.pop(key, None)

@@ -97,7 +97,7 @@ class HostLinks(Links):
 
 
 class StagedLinks(Links):
-    """In a loop, which is compiled to write its links to a buffer. Its branches and loops carry `state`."""
+    """In a loop, which is compiled to write its links to a buffer. Its control flow carries `state`."""
 
     def __init__(self, next_name: int, room: int) -> None:
         counters = [basic.operand(next_name, INT32), basic.operand(0)]

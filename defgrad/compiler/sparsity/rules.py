@@ -174,7 +174,7 @@ def _taps(names: Array, axes: Sequence[int], slides: Slides) -> list[Array]:
 
 
 def _has_few_taps(node: Expr) -> bool:
-    return 0 < np.prod([x.size for x in node.attrs["slides"]]) <= _MOST_TAPS
+    return 0 < int(np.prod([x.size for x in node.attrs["slides"]])) <= _MOST_TAPS
 
 
 @_rule(prim.window_sum, prim.window_take)
@@ -209,7 +209,7 @@ def _convolution(links: Links, node: Expr, values: Sequence[Value]) -> Array | N
 
 
 def _indices(node: Expr, values: Sequence[Value], first: int) -> tuple[list[Array], list[int]]:
-    """The indices among the operands from `first` on, with zeros for those not known, and their axes."""
+    """The operands from `first` on, with zeros for those that are not known, and the axes of those."""
     pairs = list(zip(values[first:], node.inputs[first:], strict=True))
     unknown = [
         axis for axis, (x, _) in zip(node.attrs["axes"], pairs, strict=True) if x.known is None

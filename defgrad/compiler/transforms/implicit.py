@@ -167,7 +167,7 @@ def _solved(matvec: Matvec, b: Array, solver: Solver, adjoint: bool) -> Array:
 
 
 def if_converged(converged: Array, is_asked: Array, derivatives: Sequence[Array]) -> list[Array]:
-    """A failed solver's result solves no equation, so it has no derivative: NaN, if one is asked for."""
+    """A failed solver's result solves no equation. So its derivative, if one is asked for, is NaN."""
     text = "A solver did not converge, so the derivative of its result is NaN."
     warn_unless(converged | ~is_asked, RuntimeWarning, text)
     return [

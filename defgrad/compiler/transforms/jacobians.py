@@ -1,4 +1,4 @@
-"""`jacobian`, `hessian` and `sparsity`. A dense one is one mode of differentiation, batched over a basis."""
+"""`jacobian`, `hessian` and `sparsity`. A dense one is one mode, batched over a basis."""
 
 from __future__ import annotations
 
@@ -164,7 +164,7 @@ def jacobian(
     """The Jacobian of `f`. Each block has the result's axes and then the argument's.
 
     "auto" takes forward mode unless there are more inputs than outputs. With `sparse`, the result is
-    one `scipy.sparse.csr_array` over the flattened result and arguments, whose pattern is found for you.
+    one `scipy.sparse.csr_array` over the flattened result and arguments, whose pattern we find.
 
     >>> dg.jacobian(lambda x: x**2)(np.array([1.0, 2.0]))
     Array([[2., 0.],

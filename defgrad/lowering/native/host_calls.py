@@ -35,7 +35,7 @@ def _address(buffers: Any, position: int) -> int:
 
 
 def _view(buffers: Any, position: int, type: Type) -> NDArray[Any]:
-    memory = (ctypes.c_char * type.nbytes).from_address(_address(buffers, position))
+    memory: Any = (ctypes.c_char * type.nbytes).from_address(_address(buffers, position))
     return np.ndarray(type.shape, type.dtype, memory if type.nbytes else None)
 
 

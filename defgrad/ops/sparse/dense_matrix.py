@@ -34,7 +34,7 @@ class DenseMatrix(Array):
     def T(self) -> Array:
         return DenseMatrix(self.A.T)
 
-    def ravel(self, *order: Any) -> Array:  # type: ignore[override]
+    def ravel(self, *order: Any) -> Array:
         return DenseMatrix(self.A.ravel(*order))
 
     flatten = ravel  # type: ignore[assignment]

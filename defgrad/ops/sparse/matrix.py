@@ -103,8 +103,8 @@ class Sparse:
         if name[0] == "_" or not hasattr(self._kind, name):
             raise AttributeError(f"A sparse matrix has no attribute {name!r}.")
         raise TraceError(
-            f"`scipy.sparse.{self._kind.__name__}.{name}` cannot take traced values. Work on the `data`, "
-            "`row` and `col` of `.tocoo()`, or on `.toarray()`."
+            f"`scipy.sparse.{self._kind.__name__}.{name}` cannot take traced values. Work on the "
+            "`data`, `row` and `col` of `.tocoo()`, or on `.toarray()`."
         )
 
     def __array__(self, *args: Any, **kwargs: Any) -> Any:
@@ -344,7 +344,7 @@ class Sparse:
         # Traced control flow watches the elements of `data`, but not these attributes.
         if state.scope is not self._scope:
             raise TraceError(
-                "A sparse matrix cannot be changed in a traced branch or loop that it was made outside. "
+                "A traced branch or loop cannot change a sparse matrix from outside it. "
                 "Assign to all the places at once, with arrays of indices, or build a new matrix."
             )
         self._pattern, self._data = other._pattern, other._data

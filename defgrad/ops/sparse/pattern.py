@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import zlib
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -49,8 +50,11 @@ class _Known(dict["Pattern", "Pattern"]):
 class Pattern:
     """A row and a column for each entry, in any order, and perhaps with repeats. It is immutable."""
 
-    def __init__(self, shape: tuple[int, int], rows: Indices, columns: Indices) -> None:
-        dtype = np.int32 if max(shape) < 2**31 else np.int64
+    rows: Indices
+    columns: Indices
+
+    def __init__(self, shape: Sequence[int], rows: Indices, columns: Indices) -> None:
+        dtype: Any = np.int32 if max(shape) < 2**31 else np.int64
         self.shape = int(shape[0]), int(shape[1])
         self.rows, self.columns = np.array(rows, dtype), np.array(columns, dtype)
         self.rows.flags.writeable = self.columns.flags.writeable = False

@@ -30,9 +30,8 @@ def _dop853_interpolant(tableau: Any, whole: NDArray[Any]) -> NDArray[Any]:
     nested = [whole, first - whole, 2 * whole - first - last, *tableau.D]
     x, powers = Polynomial([0, 1]), np.zeros((len(nested), len(whole)))
     for i, weights in enumerate(nested):
-        powers[: i + 1] += np.outer(
-            (x ** (i // 2 + 1) * (1 - x) ** ((i + 1) // 2)).coef[1:], weights
-        )
+        factor: Any = x ** (i // 2 + 1) * (1 - x) ** ((i + 1) // 2)
+        powers[: i + 1] += np.outer(factor.coef[1:], weights)
     return powers
 
 

@@ -167,7 +167,7 @@ def _output_times(t_eval: Any, span: list[Array]) -> Array:
     is_outside = (times < minimum(*span)) | (times > maximum(*span))
     require(~is_outside, ArgumentError, "The time {} of `t_eval` is not within `t_span`.", times)
     is_sorted = (times[1:] - times[:-1]) * (span[1] - span[0]) > 0
-    text = "`t_eval` must be sorted strictly from the start of `t_span` to its end, but has {} too soon."
+    text = "`t_eval` must be sorted strictly in the direction of `t_span`, but has {} too soon."
     require(is_sorted | (span[0] == span[1]), ArgumentError, text, times[:-1])
     return times
 

@@ -66,7 +66,7 @@ class Switching:
 
     def counts(self, memory: _Memory, attempts: Array) -> tuple[Any, Any, Any]:
         evaluations, *others = self._implicit.counts(memory.implicit, attempts)
-        return evaluations + self._explicit.counts(attempts, memory.explicit_attempts)[0], *others  # type: ignore[return-value]
+        return evaluations + self._explicit.counts(attempts, memory.explicit_attempts)[0], *others
 
     def replayed(self, f: Staged, t: Array, h: Array, y: Array, notes: Array) -> list[Array]:
         def implicit() -> list[Array]:

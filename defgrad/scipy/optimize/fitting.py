@@ -36,7 +36,7 @@ _LOSSES: dict[str, Callable[[Array], tuple[Array, Array, Array]]] = {
     "arctan": lambda z: (ops.arctan(z), 1 / (1 + z * z), -2 * z / (1 + z * z) ** 2),
 }
 #: Options that tune an iteration which is not ours.
-_TUNING = ("jac", "x_scale", "diff_step", "tr_solver", "tr_options", "verbose")
+_TUNING: tuple[str, ...] = ("jac", "x_scale", "diff_step", "tr_solver", "tr_options", "verbose")
 _TUNING += ("workers", "method", "epsfcn", "factor", "diag", "col_deriv")
 _MESSAGES = {
     0: "The fit did not converge within the limit on evaluations.",
@@ -172,7 +172,7 @@ def curve_fit(
     whitened, model = _whitening(sigma, y.size), with_arguments(f, ())
     start = _first_guess(f, bounds) if p0 is None else p0
     fit = least_squares(lambda p: whitened(model(xdata, *p) - y), start, bounds, **given)
-    text = "Optimal parameters not found: the fit did not converge. Give a better `p0`, or raise `maxfev`."
+    text = "Optimal parameters not found. Give a better `p0`, or raise `maxfev`."
     require(fit.success, RuntimeError, text)
 
     jacobian, spare = fit.jac, len(fit.fun) - len(fit.x)

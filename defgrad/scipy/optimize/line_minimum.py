@@ -55,7 +55,7 @@ def narrowed(
     xrtol: Any,
     most: Any,
 ) -> tuple[Narrowing, Array]:
-    """Narrow the interval by parabolas and golden sections. Also says whether it is within tolerance."""
+    """Narrow the interval by parabolas and golden sections. Also says whether that sufficed."""
     xrtol = where(xrtol < (least := float(np.finfo(low.dtype).eps) ** 0.5), least, xrtol)
 
     def tolerance(s: Narrowing) -> Array:

@@ -27,12 +27,22 @@ from defgrad.tracer.array import Array
 _UNBOUNDED = ("bfgs", "cg", "newton-cg", "dogleg", "trust-ncg", "trust-krylov", "trust-exact")
 _BOUNDED = ("l-bfgs-b", "tnc", "slsqp", "nelder-mead", "powell", "trust-constr", "cobyla", "cobyqa")
 #: Options that tune an iteration which is not ours.
-_TUNING = ("adaptive", "c1", "c2", "disp", "eps", "fatol", "finite_diff_rel_step", "ftol", "iprint")
+_TUNING: tuple[str, ...] = (
+    "adaptive",
+    "c1",
+    "c2",
+    "disp",
+    "eps",
+    "fatol",
+    "finite_diff_rel_step",
+    "ftol",
+    "iprint",
+)
 _TUNING += ("maxcor", "maxfev", "maxfun", "maxls", "norm", "verbose", "xatol", "xrtol", "xtol")
 _MESSAGES = {
     0: "A minimum was found.",
     1: "The limit on iterations was reached.",
-    2: "The descent stopped where the gradient is not zero. The function may have a kink, or no minimum.",
+    2: "The descent stopped on a slope. The function may have a kink, or no minimum.",
     3: "The function is not finite.",
 }
 #: The descent aims at this share of the gradient that is asked.

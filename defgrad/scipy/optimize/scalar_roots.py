@@ -44,7 +44,7 @@ def _in_bracket(
     b: Any,
     args: Any,
     xtol: Any = 2e-12,
-    rtol: Any = 4 * float(np.finfo(float).eps),
+    rtol: Any = 0.0,
     maxiter: Any = 100,
     full_output: Any = True,
     disp: Any = False,
@@ -273,6 +273,7 @@ def fixed_point(func: Any, x0: Any, args: Any, xtol: Any, maxiter: Any, method: 
             new = where(bend == 0, further, x - (new - x) ** 2 / bend)
         return new, (abs(new - x) < xtol * where(x == 0, 1, abs(x))).all(), s[2] + 1
 
-    x, converged, count = iterate(lambda s: ~s[1] & (s[2] < maxiter), advance, (start, False, 0))
+    first: tuple[Array, Any, Any] = start, False, 0
+    x, converged, count = iterate(lambda s: ~s[1] & (s[2] < maxiter), advance, first)
     _require_convergence(converged, "fixed_point", count, basic.flat(x)[0])
     return root_of_any(x, lambda x: staged.silent()(x) - x)

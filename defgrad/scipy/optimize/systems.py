@@ -28,10 +28,27 @@ from defgrad.tracer.array import Array
 
 #: These take `x` as a real vector. The others keep its shape and dtype.
 _FLAT = ("hybr", "lm")
-_METHODS = (*_FLAT, "broyden1", "broyden2", "anderson", "linearmixing", "diagbroyden")
+_METHODS: tuple[str, ...] = (
+    *_FLAT,
+    "broyden1",
+    "broyden2",
+    "anderson",
+    "linearmixing",
+    "diagbroyden",
+)
 _METHODS += ("excitingmixing", "krylov", "df-sane")
 #: Options that tune an iteration which is not ours.
-_TUNING = ("band", "col_deriv", "diag", "disp", "eps", "epsfcn", "fatol", "ftol", "gtol")
+_TUNING: tuple[str, ...] = (
+    "band",
+    "col_deriv",
+    "diag",
+    "disp",
+    "eps",
+    "epsfcn",
+    "fatol",
+    "ftol",
+    "gtol",
+)
 _TUNING += ("jac_options", "line_search", "xatol")
 _MESSAGES = {
     dogleg.CONVERGED: "The solution converged.",

@@ -148,7 +148,7 @@ class Staged:
         return column.on_rows(basic.cast(basic.iota(grid, 0) == basic.iota(grid, 1), x.dtype))[0].T
 
     def on_rows(self, *xs: Array) -> list[Array]:
-        """The stacked results for each row of `xs`: all at once, if they are small and do not branch."""
+        """The results for each row of `xs`, stacked. Small ones that do not branch run at once."""
         largest = max((x.size for node in self.graph.nodes for x in node.types), default=0)
         if largest * len(xs[0]) > _MOST_AT_ONCE or any(
             node.op.control for node in self.graph.nodes

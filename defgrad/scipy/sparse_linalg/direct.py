@@ -146,7 +146,7 @@ def norm(x: Any, ord: Any, axis: Any) -> Array:
     if axis is None and ord in (None, "fro", "f"):
         return dense.norm(data)
     if axis is None and ord in (1, np.inf):
-        return norm(x, 1, int(ord != 1)).max()  # type: ignore[no-any-return]
+        return norm(x, 1, int(ord != 1)).max()
     if not isinstance(axis, int) or ord not in (None, 1, 2):
         unsupported(
             linalg.norm, f"ord={ord!r}, axis={axis!r}", "Use `np.linalg.norm` on `.toarray()`."

@@ -133,7 +133,7 @@ def _solve(
         aim = basic.stop_grad(maximum(share, 10 * float(np.finfo(b.dtype).eps)) * norm(b))
         system = _System(matvec, precondition, b, aim)
         end = _iterated(method, system, basic.zeros_like(b), maximum(2 * most, 1000))
-        text = "The iteration for the derivative of this solution did not converge. Use a better `M`, or `spsolve`."
+        text = "The derivative's iteration did not converge. Use a better `M`, or `spsolve`."
         require((norm(end.residual) <= aim) | ~isfinite(aim), GradError, text)
         return where(isfinite(aim), end.x, aim)
 
@@ -149,5 +149,5 @@ overloads(linalg.bicgstab)(functools.partial(_solve, _bicgstab))
 def gmres(
     A: Any, b: Any, x0: Any, rtol: Any, atol: Any, restart: Any, maxiter: Any, M: Any
 ) -> tuple[Array, Array]:
-    method = functools.partial(_gmres, *basic.as_shape(20 if restart is None else restart))
+    method = functools.partial(_gmres, basic.as_shape(20 if restart is None else restart)[0])
     return _solve(method, A, b, x0, rtol, atol, maxiter, M)

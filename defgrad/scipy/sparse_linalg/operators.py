@@ -107,8 +107,8 @@ class Operator:
         other = as_operator(x)
         return Operator(self.shape, None, lambda v: self.matvec(v) + other.matvec(v), (self, other))
 
-    def __neg__(self) -> Any:
-        return self.dot(-1)
+    def __neg__(self) -> Operator:
+        return Operator(self.shape, self._dtype, lambda v: -self.matvec(v), self)
 
     def __sub__(self, x: Any) -> Operator:
         return self + -as_operator(x)

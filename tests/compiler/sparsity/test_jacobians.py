@@ -205,4 +205,4 @@ def test_a_large_implicit_can_still_be_exported():
         return dg.implicit(np.zeros(1001), lambda x: 3 * x + np.roll(x, 1) - b).sum()
 
     gradient = dg.export(dg.grad(total), dg.Spec((), "float32"), platforms=["cpu"])
-    assert gradient.in_avals[0].shape == ()
+    assert float(gradient.call(np.float32(0))) == pytest.approx(1001 / 4)

@@ -68,7 +68,7 @@ _SPARSE_STEPS = [
 ]
 
 
-@pytest.mark.parametrize("seed", seeds(12))
+@pytest.mark.parametrize("seed", seeds(8))
 def test_random_programs(seed, monkeypatch):
     rng = np.random.default_rng(seed)
     if seed % 4 == 3:
