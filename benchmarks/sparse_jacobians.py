@@ -131,17 +131,22 @@ def stiff():
     )
     pattern = dg.sparsity(brusselator, start)
 
-    def end(start, rtol=1e-6):
-        options = {"jac_sparsity": pattern, "rtol": rtol, "atol": rtol, "t_eval": [11.5]}
+    def end(start, tolerance):
+        options = {"jac_sparsity": pattern, "rtol": tolerance, "atol": tolerance, "t_eval": [11.5]}
         return solve_ivp(lambda t, y: brusselator(y), (0, 11.5), start, "BDF", **options).y
 
-    ours = dg.defn(end)
-    first = seconds(lambda: ours(start))
-    require_agreement("stiff", ours(start), end(start, 1e-10), 1e-5)
-    # Each call has new numbers, so that none finds its factors in a cache.
-    times = timed(ours=lambda: ours(start + 1e-9 * rng.random()), scipy=lambda: end(start))
-    print(f"Stiff Brusselator, 32 by 32: first call {first:.1f} s, {times['ours']:.2f} s,")
-    print(f"  {times['ours'] / times['scipy']:.2f} of the time of SciPy's BDF")
+    ours, truth = dg.defn(end), end(start, 1e-10)
+    print(f"Stiff Brusselator, 32 by 32: first {seconds(lambda: ours(start, 1e-3)):.1f} s")
+    for tolerance in (1e-3, 1e-6):
+        require_agreement("stiff", ours(start, tolerance), truth, 10 * tolerance)
+        errors = [float(abs(f(start, tolerance) - truth).max()) for f in (ours, end)]
+        # Each call has new numbers, so that none finds its factors in a cache.
+        times = timed(
+            ours=lambda x=tolerance: ours(start + 1e-9 * rng.random(), x),
+            scipy=lambda x=tolerance: end(start, x),
+        )
+        print(f"  tolerance {tolerance}: {times['ours'] / times['scipy']:.2f} of the time of BDF,")
+        print("  with an error of {:.0e} against its {:.0e}".format(*errors))
 
 
 def main(names):

@@ -75,8 +75,8 @@ def _bound(
         values = given.arguments
         if extras not in ours:
             values |= values.pop(extras or "", {})
-        for name in values.keys() - ours.keys():
-            if name in ignoring or name.startswith("overwrite_"):
+        for name in values:
+            if name in ours or name in ignoring or name.startswith("overwrite_"):
                 continue
             if name not in theirs.parameters or not _is_default(
                 values[name], theirs.parameters[name]

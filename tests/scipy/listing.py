@@ -15,27 +15,20 @@ _MODULES = ("fft", "integrate", "interpolate", "linalg", "ndimage", "optimize", 
 _MODULES += ("sparse.linalg", "spatial.distance", "special", "stats")
 
 
+def _name(item, modules):
+    own = getattr(item, "__name__", "")
+    homes = [f"{key}.{own}" for key, module in modules.items() if vars(module).get(own) is item]
+    return item if isinstance(item, str) else homes[0] if homes else public_name(item)
+
+
 def updated_page():
     modules = {f"scipy.{name}": importlib.import_module(f"scipy.{name}") for name in _MODULES}
     registry.load_pending()
     names = collections.defaultdict(set)
-    for item in COVERED:
-        homes = [
-            key for key, x in modules.items() if vars(x).get(getattr(item, "__name__", "")) is item
-        ]
-        whole = (
-            item
-            if isinstance(item, str)
-            else f"{homes[0]}.{item.__name__}"
-            if homes
-            else public_name(item)
-        )
+    for whole in (_name(item, modules) for item in COVERED):
         if home := max((x for x in modules if whole.startswith(f"{x}.")), key=len, default=None):
-            names[home].add(whole.removeprefix(f"{home}.").partition(".")[0])
-    rows = [
-        f"| `{x}` | {', '.join(f'`{y}`' for y in sorted(names[x], key=str.lower))} |\n"
-        for x in modules
-    ]
+            names[home].add("`" + whole.removeprefix(f"{home}.").partition(".")[0] + "`")
+    rows = [f"| `{x}` | {', '.join(sorted(names[x], key=str.lower))} |\n" for x in modules]
     return _TABLE.sub("| Module | Covered |\n| --- | --- |\n" + "".join(rows), PAGE.read_text())
 
 

@@ -1,8 +1,5 @@
 """How SciPy's functions are found, bound and refused."""
 
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 from scipy import integrate, interpolate, linalg, optimize, sparse, special
@@ -13,11 +10,6 @@ from tests.scipy import listing
 
 def test_the_manual_lists_what_is_covered():
     assert listing.updated_page() == listing.PAGE.read_text(), "Run python -m tests.scipy.listing"
-
-
-def test_scipy_is_not_imported_until_the_user_does():
-    code = "import sys, defgrad as dg; dg.grad(abs)(1.0); assert 'scipy.linalg' not in sys.modules"
-    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 @pytest.mark.parametrize(

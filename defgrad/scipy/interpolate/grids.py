@@ -115,9 +115,6 @@ class Grid(holders.Holder):
     def to_scipy(self) -> Any:
         return self.like(self.grid, self.values, self.method, self.bounds_error, self.fill_value)
 
-    def fit(self) -> Any:
-        return _fitted(self.grid, self.values, self.method)
-
     def _at(self, points: Array, method: str, nu: Any) -> Array:
         grid, k = [doubles(x) for x in self.grid], _degree(method)
         columns = [points[:, axis] for axis in range(len(grid))]

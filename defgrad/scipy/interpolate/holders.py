@@ -25,7 +25,6 @@ from defgrad.ops.core.padded import Padded, with_lengths
 from defgrad.scipy.binding import COVERED, require_finite, unsupported
 from defgrad.tracer import tree
 from defgrad.tracer.array import Array, is_traced
-from defgrad.tracer.intake import is_array
 from defgrad.tracer.scope import state
 
 FILL_INSTEAD = "Give a `fill_value`, with `bounds_error=False`."
@@ -36,7 +35,7 @@ class Holder:
     """Its fields are options, which must be hashable, and the containers of arrays in `DATA`."""
 
     DATA: ClassVar[tuple[str, ...]]
-    #: The one among those that is fitted to the others, and so is no leaf: they get its gradient.
+    #: The one of those that is fitted to the others. It is no leaf, and is fitted again if `None`.
     FITTED: ClassVar[str | None] = None
     #: The class of SciPy's that it stands for.
     like: type
@@ -47,10 +46,6 @@ class Holder:
 
     def to_scipy(self) -> Any:
         """SciPy's object, given that the data are NumPy arrays."""
-        raise NotImplementedError
-
-    def fit(self) -> Any:
-        """The value of `FITTED`."""
         raise NotImplementedError
 
     def _reaches(self) -> object:
@@ -82,14 +77,7 @@ def _adapter(holder: type[Holder]) -> type[tree.Adapter]:
                 # The leaves may be no interpolant's: a gradient has the same structure.
                 with contextlib.suppress(ValueError):
                     return holder(**dict(fixed), **tree.map(np.array, children)).to_scipy()
-            ours = holder(**dict(fixed), **children)
-            if (
-                holder.FITTED
-                and state.scope is not None
-                and all(map(is_array, tree.leaves(children)))
-            ):
-                setattr(ours, holder.FITTED, ours.fit())
-            return ours
+            return holder(**dict(fixed), **children)
 
     return Interpolant
 

@@ -63,9 +63,6 @@ class Samples(holders.Holder):
         options = kind, theirs.axis, bool(theirs.bounds_error)
         return cls(type(theirs), theirs.x, theirs.y, tc, fills, *options)  # type: ignore[arg-type]
 
-    def fit(self) -> Any:
-        return _fitted(self.x, ops.moveaxis(self.y, self.axis, 0), self.kind)
-
     def to_scipy(self) -> Any:
         options = {"bounds_error": self.bounds_error, "fill_value": self.fill_value}
         return self.like(self.x, self.y, self.kind, self.axis, assume_sorted=True, **options)
@@ -75,8 +72,8 @@ class Samples(holders.Holder):
         return "extrapolate" if self.fills is None else self.fills
 
     def _within(self, x: Array, y: Array, points: Array) -> Array:
-        if self.tc is not None:
-            return Spline(interpolate.BSpline, *self.tc, int(self.kind), True, 0)(points)
+        if (tc := self.tc or _fitted(x, y, self.kind)) is not None:
+            return Spline(interpolate.BSpline, *tc, int(self.kind), True, 0)(points)
         if self.kind == "linear" and len(x) > 1:
             index = holders.interval_of(x, points)
             x0, x1, y0, y1 = (basic.rows_at(z, index + i) for z in (x, y) for i in (0, 1))

@@ -27,18 +27,8 @@ from defgrad.tracer.array import Array
 _UNBOUNDED = ("bfgs", "cg", "newton-cg", "dogleg", "trust-ncg", "trust-krylov", "trust-exact")
 _BOUNDED = ("l-bfgs-b", "tnc", "slsqp", "nelder-mead", "powell", "trust-constr", "cobyla", "cobyqa")
 #: Options that tune an iteration which is not ours.
-_TUNING: tuple[str, ...] = (
-    "adaptive",
-    "c1",
-    "c2",
-    "disp",
-    "eps",
-    "fatol",
-    "finite_diff_rel_step",
-    "ftol",
-    "iprint",
-)
-_TUNING += ("maxcor", "maxfev", "maxfun", "maxls", "norm", "verbose", "xatol", "xrtol", "xtol")
+_TUNING = {"adaptive", "c1", "c2", "disp", "eps", "fatol", "finite_diff_rel_step", "ftol", "iprint"}
+_TUNING |= {"maxcor", "maxfev", "maxfun", "maxls", "norm", "verbose", "xatol", "xrtol", "xtol"}
 _MESSAGES = {
     0: "A minimum was found.",
     1: "The limit on iterations was reached.",

@@ -38,18 +38,8 @@ _METHODS: tuple[str, ...] = (
 )
 _METHODS += ("excitingmixing", "krylov", "df-sane")
 #: Options that tune an iteration which is not ours.
-_TUNING: tuple[str, ...] = (
-    "band",
-    "col_deriv",
-    "diag",
-    "disp",
-    "eps",
-    "epsfcn",
-    "fatol",
-    "ftol",
-    "gtol",
-)
-_TUNING += ("jac_options", "line_search", "xatol")
+_TUNING = {"band", "col_deriv", "diag", "disp", "eps", "epsfcn", "fatol", "ftol", "gtol"}
+_TUNING |= {"jac_options", "line_search", "xatol"}
 _MESSAGES = {
     dogleg.CONVERGED: "The solution converged.",
     dogleg.TIRED: "The limit on evaluations of the function was reached.",
