@@ -16,6 +16,9 @@ from defgrad.scipy.solvers.staged import Staged
 from defgrad.tracer import staging
 from defgrad.tracer.array import Array
 
+#: The stages of an equation with up to this many numbers in all are unrolled, and stay in registers.
+_MOST_UNROLLED = 400
+
 
 def combined(weights: Any, rows: Array) -> Array:
     """The sums of `rows` that the last axis of `weights` gives."""
@@ -40,7 +43,7 @@ class Explicit:
 
     note_count = 0
 
-    def __init__(self, tableau: Any) -> None:
+    def __init__(self, tableau: Any, f: Staged) -> None:
         rows = [*tableau.A, tableau.B, *getattr(tableau, "A_EXTRA", ())]
         errors = [tableau.E5, tableau.E3] if hasattr(tableau, "E5") else [tableau.E]
         self._a, self._errors = (
@@ -49,10 +52,18 @@ class Explicit:
         self._c = np.r_[tableau.C, 1, getattr(tableau, "C_EXTRA", ())]
         self._last, self._b = tableau.n_stages, self._a[tableau.n_stages]
         self._powers = tableau.P.T if len(errors) == 1 else _dop853_interpolant(tableau, self._b)
+        size = sum(x.size for node in f.graph.walk() for x in node.types)
+        self._is_unrolled = size * len(rows) <= _MOST_UNROLLED
         self.error_order, self.terms = tableau.error_estimator_order + 1, len(self._powers) + 1
 
     def _stages(self, f: Callable[[Array, Array], Array], t: Array, h: Array, y: Array) -> Array:
         """The slopes, times `h`. They are a loop, so that the graph holds `f` only once."""
+        if self._is_unrolled:
+            stages: list[Array] = []
+            for row, share in zip(self._a.tolist(), self._c.tolist(), strict=True):
+                terms = (weight * x for weight, x in zip(row, stages, strict=False) if weight)
+                stages.append(h * f(t + share * h, sum(terms, y)))
+            return basic.stack(stages)
 
         def stage(carry: list[Array], row: list[Array]) -> list[Array]:
             (slopes,), (i, weights, share) = carry, row

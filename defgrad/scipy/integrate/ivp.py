@@ -64,7 +64,7 @@ def _method(method: Any, f: Staged, size: int) -> Method:
     if name is None:
         raise ArgumentError(f"`method` is one of {', '.join(_EXPLICIT + _STIFF)}, not {method!r}.")
     if name in _EXPLICIT:
-        return Explicit(getattr(integrate, name))
+        return Explicit(getattr(integrate, name), f)
     # For a small equation, an implicit step is cheap, and a second method would slow the first call.
     return Switching(f) if name == "LSODA" and size > SMALL else Radau(f)
 

@@ -32,7 +32,7 @@ class Switching:
     error_order, terms, note_count = 5, 5, 4
 
     def __init__(self, f: Staged) -> None:
-        self._explicit, self._implicit = Explicit(integrate.RK45), Radau(f)
+        self._explicit, self._implicit = Explicit(integrate.RK45, f), Radau(f)
 
     def memory(self, problem: Problem, t: Array, state: Array) -> _Memory:
         return _Memory(self._implicit.memory(problem, t, state), 0, 0, False)
