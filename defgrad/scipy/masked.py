@@ -50,7 +50,7 @@ _OUTSIDE: dict[Any, Callable[..., Any]] = {
 _ON_SHAPES = (np.shape, np.ndim, np.size, np.ravel, np.reshape)
 
 
-class Masked(Wrapper):
+class TracedMasked(Wrapper):
     _plain = np.ma.MaskedArray
     _way_out = "Work on `x.filled(...)` and `np.ma.getmaskarray(x)`."
 
@@ -66,10 +66,10 @@ class Masked(Wrapper):
     def _apply(self, ufunc: Any, inputs: Sequence[Any], finite: bool = False, **kwargs: Any) -> Any:
         if ufunc.signature or ufunc.nout > 1:
             self._refuse(f"`np.{ufunc.__name__}`")
-        data = [x._data if type(x) is Masked else basic.weak_operand(x) for x in inputs]
+        data = [x._data if type(x) is TracedMasked else basic.weak_operand(x) for x in inputs]
         if (padded := first_padded(data)) is not None:
             padded.refuse("a masked array")
-        mask = functools.reduce(operator.or_, [x._mask for x in inputs if type(x) is Masked])
+        mask = functools.reduce(operator.or_, [x._mask for x in inputs if type(x) is TracedMasked])
         if ufunc in _OUTSIDE:
             mask = mask | _OUTSIDE[ufunc](*data)
         if finite:
@@ -185,21 +185,26 @@ class Masked(Wrapper):
         return _made(ops.astype(self._data, dtype), self._mask)
 
 
-def _reduction(name: str, neutral: Callable[[Masked], Array]) -> None:
+def _reduction(name: str, neutral: Callable[[TracedMasked], Array]) -> None:
     def method(
-        x: Masked, axis: Any = None, *, out: Any = None, keepdims: bool = False, **options: Any
+        x: TracedMasked,
+        axis: Any = None,
+        *,
+        out: Any = None,
+        keepdims: bool = False,
+        **options: Any,
     ) -> Any:
         result = getattr(np, name)(neutral(x), axis=axis, keepdims=keepdims, **options)
         return x._reduced(result, axis, out, keepdims)
 
-    setattr(Masked, name, method)
+    setattr(TracedMasked, name, method)
 
 
 def _rearrangement(name: str) -> None:
-    def method(x: Masked, *args: Any, **kwargs: Any) -> Any:
+    def method(x: TracedMasked, *args: Any, **kwargs: Any) -> Any:
         return x._rearranged(operator.methodcaller(name, *args, **kwargs))
 
-    setattr(Masked, name, method)
+    setattr(TracedMasked, name, method)
 
 
 for _name, _value in {"sum": 0, "prod": 1, "any": 0, "all": 1}.items():
@@ -215,7 +220,7 @@ def _made(data: Array, mask: Array) -> Any:
     if data.ndim:
         if (padded := first_padded([data])) is not None:
             padded.refuse("a masked array")
-        return Masked(data, mask)
+        return TracedMasked(data, mask)
     if not is_traced(mask) and mask:
         return np.ma.masked
     message = "This scalar is masked, which a traced one cannot be. Use `x.filled(...)` first."
@@ -224,16 +229,16 @@ def _made(data: Array, mask: Array) -> Any:
 
 
 def _is_masked(x: Any) -> bool:
-    return isinstance(x, np.ma.MaskedArray | Masked)
+    return isinstance(x, np.ma.MaskedArray | TracedMasked)
 
 
-def _twin(x: Any) -> Masked:
-    if type(x) is Masked:
+def _twin(x: Any) -> TracedMasked:
+    if type(x) is TracedMasked:
         return x
     if _is_masked(x):
-        return Masked(basic.operand(np.asarray(x.data)), basic.operand(np.ma.getmaskarray(x)))
+        return TracedMasked(basic.operand(np.asarray(x.data)), basic.operand(np.ma.getmaskarray(x)))
     data = ops.array(x)
-    return Masked(data, ops.zeros_like(data, dtype=BOOL))
+    return TracedMasked(data, ops.zeros_like(data, dtype=BOOL))
 
 
 def _masked_where(condition: Any, a: Any, copy: bool = True) -> Any:
@@ -256,7 +261,7 @@ def _average(a: Any, axis: Any = None, weights: Any = None) -> Any:
     return (x * weights).sum(axis) / _masked_where(x._mask, weights).sum(axis)
 
 
-class _Adapter(tree.Adapter):
+class _MaskedAdapter(tree.Adapter):
     @staticmethod
     def opened(node: Any) -> tuple[Any, dict[str, Any]]:
         return None, {"data": node._data, "mask": node._mask}
@@ -265,7 +270,7 @@ class _Adapter(tree.Adapter):
     def closed(fixed: Any, children: dict[str, Any]) -> Any:
         if all(map(is_known, children.values())):
             return np.ma.MaskedArray(np.array(children["data"]), np.array(children["mask"]))
-        return Masked(**children)
+        return TracedMasked(**children)
 
 
 def _by_method(name: str) -> Callable[..., Any]:
@@ -311,10 +316,10 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 
 def _refusal(name: str) -> Callable[..., NoReturn]:
-    return lambda *args, **kwargs: Masked(None, None)._refuse(f"`np.ma.{name}`")
+    return lambda *args, **kwargs: TracedMasked(None, None)._refuse(f"`np.ma.{name}`")
 
 
-STAND_INS[np.ma.MaskedArray], tree.ADAPTERS[Masked] = _twin, _Adapter
+STAND_INS[np.ma.MaskedArray], tree.ADAPTERS[TracedMasked] = _twin, _MaskedAdapter
 COVERED += [f"numpy.ma.{name}" for name in _FUNCTIONS]
 # The others read private attributes, and would take a traced array to have no mask.
 for _name in [*np.ma.__all__, *_FUNCTIONS]:

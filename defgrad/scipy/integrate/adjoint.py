@@ -12,7 +12,7 @@ from defgrad.flow.custom import custom_grad
 from defgrad.ops import where
 from defgrad.ops.core import basic
 from defgrad.scipy.integrate.problem import Method
-from defgrad.scipy.integrate.stepping import Run
+from defgrad.scipy.integrate.stepping import Progress
 from defgrad.scipy.solvers.loops import counting
 from defgrad.scipy.solvers.staged import Staged, is_differentiated
 from defgrad.tracer.array import Array
@@ -24,7 +24,7 @@ def moving(t: Array, limit: Array) -> Array:
 
 
 def differentiable(
-    run: Run, method: Method, f: Staged, span: Sequence[Array], y0: Array
+    run: Progress, method: Method, f: Staged, span: Sequence[Array], y0: Array
 ) -> tuple[Array, Array]:
     """The recorded states and polynomials, as functions of `y0`, `span` and what `f` closes over."""
     record = run.record

@@ -27,7 +27,7 @@ from defgrad.scipy.integrate.events import Event, Events, occurrences
 from defgrad.scipy.integrate.explicit import Explicit
 from defgrad.scipy.integrate.problem import Method, Problem
 from defgrad.scipy.integrate.radau import SMALL, Radau
-from defgrad.scipy.integrate.stepping import FAILED, FINISHED, STOPPED, Run, Stepper
+from defgrad.scipy.integrate.stepping import FAILED, FINISHED, STOPPED, Progress, Stepper
 from defgrad.scipy.integrate.switching import Switching
 from defgrad.scipy.solvers.complex_numbers import as_complex, as_real, restored
 from defgrad.scipy.solvers.results import message, result
@@ -103,7 +103,7 @@ def _room(method: Method, y: Array) -> Room:
 
 @dataclasses.dataclass
 class _Solved:
-    run: Run
+    run: Progress
     method: Method
     direction: Array
     #: At the ends of the steps.

@@ -54,7 +54,7 @@ class Interval(NamedTuple):
     high: Array
 
 
-class _Table(NamedTuple):
+class _Partition(NamedTuple):
     intervals: Interval
     #: The integral and the probe's, and the errors of those.
     values: Array
@@ -107,7 +107,7 @@ def _adapted(
     goal: Callable[[Array], Array],
     norm: Callable[[Array], Array],
     most: int,
-) -> tuple[_Table, Array]:
+) -> tuple[_Partition, Array]:
     """Halve the worst interval until the errors meet the `goal` for the integral's size."""
     halves, zero, probe = _halves(points), basic.zeros_like(points[0]), f.probe()
     is_probed = is_differentiated() and bool(probe)
@@ -117,7 +117,7 @@ def _adapted(
 
     sampler = Staged.of(sample, [zero], "the integrand")
 
-    def entered(table: _Table, row: Array, interval: Interval) -> _Table:
+    def entered(table: _Partition, row: Array, interval: Interval) -> _Partition:
         x, dx, usable = _nodes(halves, interval)
         own, *change = sampler.on_rows(x)
         for y in change:
@@ -130,16 +130,18 @@ def _adapted(
         is_singular = (interval.low == 0) & (argmax(abs(terms[-1]).sum(1)) == _rule()[0].argmin())
         is_wide = (interval.high - interval.low > _FINEST) & ~is_singular
         is_heeded = (basic.iota(errors.shape, 0) == 0) | is_wide
-        new = _Table(interval, values, basic.keep(is_heeded, errors), usable)
+        new = _Partition(interval, values, basic.keep(is_heeded, errors), usable)
         return tree.map(lambda rows, x: basic.with_row(rows, row, x), table, new)  # type: ignore[no-any-return]
 
-    def excesses(table: _Table) -> Array:
+    def excesses(table: _Partition) -> Array:
         sizes = [norm(x) for x in table.values.sum(0)]
         return table.errors / basic.stack(
             [goal(sizes[0]), *(_SLACK * goal(maximum(sizes[0], x)) for x in sizes[1:])]
         )
 
-    def step(s: tuple[_Table, Array, Interval, Array]) -> tuple[_Table, Array, Interval, Array]:
+    def step(
+        s: tuple[_Partition, Array, Interval, Array],
+    ) -> tuple[_Partition, Array, Interval, Array]:
         """One interval a trip, so that the graph holds the integrand once. `row` is -1 at the end."""
         table, count, interval, row = s
         table, is_second = entered(table, row, interval), row == count
@@ -161,7 +163,7 @@ def _adapted(
         return basic.zeros(Type((most, *shape), dtype))
 
     size, n = f.graph.out_types[0].size, 1 + is_probed
-    table = _Table(
+    table = _Partition(
         Interval(rows(dtype=INT64), rows(), rows()), rows(n, size), rows(n), rows(21, dtype=BOOL)
     )
     first = basic.operand(0)

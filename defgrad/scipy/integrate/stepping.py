@@ -42,7 +42,7 @@ class Record(NamedTuple):
     polynomials: Array
 
 
-class Run(NamedTuple):
+class Progress(NamedTuple):
     status: Any
     t: Array
     state: Array
@@ -87,14 +87,14 @@ class Stepper:
         accurate = (0.01 / rate) ** (1 / self.method.error_order)
         return minimum(100 * trial, where(rate <= 1e-15, maximum(1e-6, 1e-3 * trial), accurate))
 
-    def _passed(self, s: Run, t: Array) -> Array:
+    def _passed(self, s: Progress, t: Array) -> Array:
         """The index of the first output time beyond `t`."""
         assert self.outputs is not None
         ahead = basic.padded(self.outputs * self.direction, [(0, 1, 0)], math.nan)
         reached = t * self.direction
         return iterate(lambda i: basic.row(ahead, i) <= reached, lambda i: i + 1, s.next_output)  # type: ignore[no-any-return]
 
-    def _accepted(self, s: Run, t: Array, attempt: Attempt) -> Run:
+    def _accepted(self, s: Progress, t: Array, attempt: Attempt) -> Progress:
         next_output = s.next_output if self.outputs is None else self._passed(s, t)
         is_kept = (next_output > s.next_output) | (self.outputs is None)
         signs = self.events.values(t, attempt.state[0])
@@ -129,7 +129,7 @@ class Stepper:
         limits = np.finfo(t.dtype)
         return 10 * float(limits.eps) * abs(t) + float(limits.tiny / limits.eps)
 
-    def _step(self, s: Run) -> Run:
+    def _step(self, s: Progress) -> Progress:
         size = minimum(maximum(s.size, self._least_size(s.t)), self.max_step)
         t = where(size >= abs(self.end - s.t), self.end, s.t + size * self.direction)
         size, span = abs(t - s.t), abs(where(isfinite(self.end), self.end, t) - self.start)
@@ -152,7 +152,7 @@ class Stepper:
         )
         return when(is_accepted, lambda: self._accepted(s, t, attempt), s)
 
-    def run(self, state: Array, size: Array | None, steps: int, pieces: int) -> Run:
+    def run(self, state: Array, size: Array | None, steps: int, pieces: int) -> Progress:
         """Solve from `state`, with a first step of `size`, and room for so many steps and pieces."""
 
         def rows(count: int, *shape: int, dtype: Any = state.dtype) -> Array:
@@ -171,7 +171,7 @@ class Stepper:
         size = self.first_size(state) if size is None else size
         memory = self.method.memory(self.problem, self.start, state)
         tallies = basic.zeros(Type(signs.shape, INT64))
-        first = Run(
+        first = Progress(
             RUNNING, self.start, state, size, False, memory, 0, 0, 0, 0, signs, tallies, record
         )
         return iterate(lambda s: s.status == RUNNING, self._step, first)

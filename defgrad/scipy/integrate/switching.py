@@ -20,7 +20,7 @@ from defgrad.tracer.array import Array
 _NEAR_LIMIT, _PATIENCE = 2.5, 25
 
 
-class _Memory(NamedTuple):
+class _Phase(NamedTuple):
     implicit: Any
     evidence: Any
     explicit_attempts: Any
@@ -34,11 +34,11 @@ class Switching:
     def __init__(self, f: Staged) -> None:
         self._explicit, self._implicit = Explicit(integrate.RK45, f), Radau(f)
 
-    def memory(self, problem: Problem, t: Array, state: Array) -> _Memory:
-        return _Memory(self._implicit.memory(problem, t, state), 0, 0, False)
+    def memory(self, problem: Problem, t: Array, state: Array) -> _Phase:
+        return _Phase(self._implicit.memory(problem, t, state), 0, 0, False)
 
     def attempt(
-        self, problem: Problem, t: Array, h: Array, state: Array, memory: _Memory, heeded: Array
+        self, problem: Problem, t: Array, h: Array, state: Array, memory: _Phase, heeded: Array
     ) -> Attempt:
         notes = basic.zeros(state._type.with_shape((self.note_count, state.shape[1])))
 
@@ -61,10 +61,10 @@ class Switching:
 
         return either(memory.evidence >= _PATIENCE, implicit, explicit)
 
-    def resized(self, factor: Array, memory: _Memory) -> Array:
+    def resized(self, factor: Array, memory: _Phase) -> Array:
         return where(memory.was_stiff, self._implicit.resized(factor, memory.implicit), factor)
 
-    def counts(self, memory: _Memory, attempts: Array) -> tuple[Any, Any, Any]:
+    def counts(self, memory: _Phase, attempts: Array) -> tuple[Any, Any, Any]:
         evaluations, *others = self._implicit.counts(memory.implicit, attempts)
         return evaluations + self._explicit.counts(attempts, memory.explicit_attempts)[0], *others
 

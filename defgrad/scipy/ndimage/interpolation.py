@@ -19,7 +19,7 @@ from defgrad.ops.core import basic, effects
 from defgrad.ops.core.static_values import foreknown
 from defgrad.scipy.binding import fixed, is_buffer, overloads
 from defgrad.scipy.ndimage.arguments import delivered, for_each, output_dtype, working_dtype
-from defgrad.scipy.ndimage.splines import Spline, prefiltered
+from defgrad.scipy.ndimage.splines import GridSpline, prefiltered
 from defgrad.tracer.array import Array, is_traced
 from defgrad.tracer.lifting import as_traced
 
@@ -53,7 +53,7 @@ def _resampled(
     dtype = output_dtype(output, x)
     x = basic.cast(x, working_dtype(x, dtype))
     fill = basic.cast(basic.operand(cval), x.dtype)
-    spline = Spline(x, len(positions), _order(order), mode, fill, bool(prefilter))
+    spline = GridSpline(x, len(positions), _order(order), mode, fill, bool(prefilter))
     values = spline.on_grid(positions) if is_grid else spline.at_points(positions)
     if is_integer(dtype):
         values = ops.clip(values + ops.copysign(0.5, values), *map(float, basic.extremes(dtype)))

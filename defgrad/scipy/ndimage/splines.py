@@ -77,7 +77,7 @@ def _folded(position: Array, n: int, mode: str) -> Array:
     return ops.where(position < n, position, 2 * n - 1 - position)
 
 
-class Spline:
+class GridSpline:
     """The spline through `x` along its first `rank` axes. Any others are a batch."""
 
     def __init__(

@@ -1,6 +1,6 @@
 """Minimising within bounds, by limited-memory BFGS on the free variables.
 
-The line search follows the projection of a ray onto the box. It doubles or bisects until the weak Wolfe
+The line search follows the projection of a ray onto the limits. It doubles or bisects until the weak Wolfe
 conditions hold (Lewis and Overton, 2013). Each trip of the loop evaluates the function once.
 """
 
@@ -14,7 +14,7 @@ import numpy as np
 from defgrad.ir import Type
 from defgrad.ops import clip, isfinite, maximum, minimum, sqrt, where
 from defgrad.ops.core import basic
-from defgrad.scipy.optimize.optimum import Box
+from defgrad.scipy.optimize.optimum import Limits
 from defgrad.scipy.solvers.loops import chosen, counting, iterate, when
 from defgrad.scipy.solvers.staged import Staged
 from defgrad.tracer.array import Array
@@ -24,7 +24,7 @@ _MOST_PAIRS, _MOST_TRIALS = 20, 60
 _PATIENCE = 8
 
 
-class Place(NamedTuple):
+class Sample(NamedTuple):
     x: Array
     value: Array
     gradient: Array
@@ -40,7 +40,7 @@ class _Line(NamedTuple):
 
 
 class Descent(NamedTuple):
-    place: Place
+    place: Sample
     line: _Line
     #: The latest steps, and the changes in the gradient over them. Older ones are overwritten.
     steps: Array
@@ -52,13 +52,13 @@ class Descent(NamedTuple):
     evaluations: Any
 
 
-def steepness(place: Place, box: Box) -> Array:
-    return abs(basic.keep(~box.pinned(place.x, place.gradient), place.gradient)).max()
+def steepness(place: Sample, limits: Limits) -> Array:
+    return abs(basic.keep(~limits.pinned(place.x, place.gradient), place.gradient)).max()
 
 
-def _direction(s: Descent, box: Box) -> Array:
+def _direction(s: Descent, limits: Limits) -> Array:
     """The two-loop recursion (Nocedal and Wright, algorithm 7.4)."""
-    is_free, room = ~box.pinned(s.place.x, s.place.gradient), len(s.steps)
+    is_free, room = ~limits.pinned(s.place.x, s.place.gradient), len(s.steps)
     gradient, count = basic.keep(is_free, s.place.gradient), minimum(s.pairs, room)
 
     def pair(age: Array) -> tuple[Array, Array, Array]:
@@ -81,17 +81,17 @@ def _direction(s: Descent, box: Box) -> Array:
     cautious = 1 / maximum(1, sqrt(gradient @ gradient))
     scale = where((count > 0) & (weight > 0), 1 / (weight * (change @ change)), cautious)
     direction = -counting(count, restore, scale * rest)
-    direction = basic.keep(~box.pinned(s.place.x, -direction), direction)
+    direction = basic.keep(~limits.pinned(s.place.x, -direction), direction)
     return where(direction @ gradient < 0, direction, -scale * gradient)
 
 
-def descended(f: Staged, x: Array, box: Box, goal: Array, most: Any) -> tuple[Descent, Array]:
+def descended(f: Staged, x: Array, limits: Limits, goal: Array, most: Any) -> tuple[Descent, Array]:
     """Descend until the steepness is below `goal`, or progress ends. Also gives it at the start."""
     eps, zero = float(np.finfo(x.dtype).eps), basic.zeros(Type((), x.dtype))
 
-    def turned(s: Descent, new: Place, is_lower: Array) -> Descent:
+    def turned(s: Descent, new: Sample, is_lower: Array) -> Descent:
         step, change = new.x - s.place.x, new.gradient - s.place.gradient
-        is_curved, slope = (s.evaluations > 1) & (step @ change > 0), steepness(new, box)
+        is_curved, slope = (s.evaluations > 1) & (step @ change > 0), steepness(new, limits)
         rows = [basic.row(x, s.pairs % len(x)) for x in (s.steps, s.changes)]
         step, change = chosen(is_curved, [step, change], rows)
         has_gained = (new.value < s.place.value - 4 * eps * abs(new.value)) | (
@@ -107,12 +107,12 @@ def descended(f: Staged, x: Array, box: Box, goal: Array, most: Any) -> tuple[De
             idle=where(has_gained, 0, s.idle + where(is_lower, 1, _PATIENCE // 2)),
             iterations=s.iterations + (s.evaluations > 1),
         )
-        return s._replace(line=_Line(_direction(s, box), zero + 1, zero, zero + math.inf, 0))
+        return s._replace(line=_Line(_direction(s, limits), zero + 1, zero, zero + math.inf, 0))
 
     def advance(both: tuple[Descent, Array]) -> tuple[Descent, Array]:
         s, line, is_first = both[0], both[0].line, both[0].evaluations == 0
-        x = box.clipped(s.place.x + line.trial * line.direction)
-        new = Place(x, f(x), f.gradient(x))
+        x = limits.clipped(s.place.x + line.trial * line.direction)
+        new = Sample(x, f(x), f.gradient(x))
         step, rise = x - s.place.x, new.value - s.place.value
         before, after = s.place.gradient @ step, new.gradient @ step
         # Near the minimum the values differ by rounding alone, and the slopes must tell.
@@ -137,10 +137,13 @@ def descended(f: Staged, x: Array, box: Box, goal: Array, most: Any) -> tuple[De
 
     def goes_on(both: tuple[Descent, Array]) -> Array:
         s = both[0]
-        is_far = (steepness(s.place, box) > goal) & isfinite(s.place.value)
+        is_far = (steepness(s.place, limits) > goal) & isfinite(s.place.value)
         return (s.evaluations == 0) | (is_far & (s.idle < _PATIENCE) & (s.iterations < most))  # type: ignore[no-any-return]
 
     zeros, rows = basic.zeros_like(x), basic.zeros(Type((_MOST_PAIRS, len(x)), x.dtype))
-    place, line = Place(box.clipped(x), zero + math.inf, zeros), _Line(zeros, zero, zero, zero, 0)
+    place, line = (
+        Sample(limits.clipped(x), zero + math.inf, zeros),
+        _Line(zeros, zero, zero, zero, 0),
+    )
     start = Descent(place, line, rows, rows, 0, zero + math.inf, 0, 0, 0)
     return iterate(goes_on, advance, (start, zero))

@@ -17,7 +17,7 @@ from defgrad.ops.core import basic
 from defgrad.ops.core.effects import require, warn_unless
 from defgrad.scipy.binding import known_options, overloads, require_finite, unsupported
 from defgrad.scipy.optimize.marquardt import Loss, fitted
-from defgrad.scipy.optimize.optimum import Box, optimum
+from defgrad.scipy.optimize.optimum import Limits, optimum
 from defgrad.scipy.solvers.jacobians import jacobians_of
 from defgrad.scipy.solvers.results import message, result
 from defgrad.scipy.solvers.staged import Staged, in_full_precision, with_arguments
@@ -89,20 +89,20 @@ def least_squares(
     if start.ndim > 1 or is_complex(start.dtype):
         raise ShapeError(f"`x0` must be a real vector, not {start._type}.")
     start = basic.flat(start)
-    box = Box.around(start, *((bounds.lb, bounds.ub) if hasattr(bounds, "lb") else bounds))
+    limits = Limits.around(start, *((bounds.lb, bounds.ub) if hasattr(bounds, "lb") else bounds))
     text = "The first guess {} is outside its bounds."
-    require((start >= box.low) & (start <= box.high), ArgumentError, text, start)
+    require((start >= limits.low) & (start <= limits.high), ArgumentError, text, start)
     f, f_scale = Staged.of(residuals, [start], "the residuals", 1), in_full_precision(f_scale)
     jacobians, tolerances = jacobians_of(f), [0.0 if x is None else x for x in (gtol, ftol, xtol)]
     most = 200 * (len(start) + 1) if max_nfev is None else max_nfev
     fixed_loss = _loss(loss, basic.stop_grad(f_scale))
-    fit = fitted(f.frozen(), jacobians, fixed_loss, start, box.frozen(), tolerances, most)
+    fit = fitted(f.frozen(), jacobians, fixed_loss, start, limits.frozen(), tolerances, most)
 
     f = f.silent()
     cost = Staged.built(lambda x: [_loss(loss, f_scale)(f(x))[0]], [start])
     slope = cost.frozen().gradient(fit.x)
-    x, value = optimum(cost, fit.x, slope, box, fit.status > 0)
-    values, jacobian, is_pinned = f(x), jacobians.at(f, x), box.frozen().pinned(fit.x, slope)
+    x, value = optimum(cost, fit.x, slope, limits, fit.status > 0)
+    values, jacobian, is_pinned = f(x), jacobians.at(f, x), limits.frozen().pinned(fit.x, slope)
     if loss != "linear":
         # As in SciPy, so that `jac.T @ jac` is near the Hessian of the cost.
         _, first, second = _LOSSES[loss](z := (values / f_scale) ** 2)
@@ -131,7 +131,7 @@ def _first_guess(f: Any, bounds: Any) -> Array:
     if count < 1:
         raise ArgumentError("The number of parameters is not clear from the function. Give `p0`.")
     ones = in_full_precision(np.ones(count))
-    low, high = Box.around(ones, *((bounds.lb, bounds.ub) if hasattr(bounds, "lb") else bounds))
+    low, high = Limits.around(ones, *((bounds.lb, bounds.ub) if hasattr(bounds, "lb") else bounds))
     one_sided = ops.where(ops.isfinite(low), low + 1, ops.where(ops.isfinite(high), high - 1, 1))
     return ops.where(ops.isfinite(high - low), (low + high) / 2, one_sided)
 

@@ -14,7 +14,7 @@ from defgrad.ops import clip, isfinite, maximum, sqrt, where
 from defgrad.ops.core import basic
 from defgrad.ops.core.effects import require
 from defgrad.scipy.optimize.dogleg import norm
-from defgrad.scipy.optimize.optimum import Box
+from defgrad.scipy.optimize.optimum import Limits
 from defgrad.scipy.solvers.jacobians import Jacobians
 from defgrad.scipy.solvers.loops import chosen, iterate, when
 from defgrad.scipy.solvers.staged import Staged
@@ -24,7 +24,7 @@ from defgrad.tracer.array import Array
 Loss = Callable[[Array], tuple[Array, Array]]
 
 
-class _Model(NamedTuple):
+class _Linearised(NamedTuple):
     #: Weighted, in units of `scale`, and with zeros for the pinned variables.
     jacobian: Array
     gradient: Array
@@ -35,7 +35,7 @@ class _Model(NamedTuple):
 class Fit(NamedTuple):
     x: Array
     residuals: Array
-    model: _Model
+    model: _Linearised
     has_moved: Any
     damping: Array
     growth: Array
@@ -51,7 +51,7 @@ def fitted(
     jacobians: Jacobians,
     loss: Loss,
     x: Array,
-    box: Box,
+    limits: Limits,
     tolerances: list[Any],
     most: Any,
 ) -> Fit:
@@ -61,19 +61,19 @@ def fitted(
     """
     (gtol, ftol, xtol), eps = tolerances, float(np.finfo(x.dtype).eps)
 
-    def modelled(s: Fit) -> _Model:
+    def modelled(s: Fit) -> _Linearised:
         jacobian, roots = jacobians.at(f, s.x), sqrt(loss(s.residuals)[1])
         gradient = jacobians.matrix(jacobian).T @ (roots**2 * s.residuals)
         scale = maximum(s.model.scale, jacobians.column_norms(jacobian))
-        is_free = ~box.pinned(s.x, gradient) & (scale > 0)
+        is_free = ~limits.pinned(s.x, gradient) & (scale > 0)
         scaled = jacobians.scaled(jacobian, roots, basic.keep(is_free, 1 / scale))
-        return _Model(scaled, gradient, scale, is_free)
+        return _Linearised(scaled, gradient, scale, is_free)
 
     def advance(s: Fit) -> Fit:
         model = when(s.has_moved, lambda: modelled(s), s.model)
         downhill = basic.keep(model.is_free, -model.gradient / model.scale)
         step = jacobians.damped(model.jacobian, s.damping, downhill)
-        x = box.clipped(s.x + basic.keep(model.is_free, step / model.scale))
+        x = limits.clipped(s.x + basic.keep(model.is_free, step / model.scale))
         is_clipped, step = (
             (x != s.x + basic.keep(model.is_free, step / model.scale)).any(),
             (x - s.x) * model.scale,
@@ -112,7 +112,7 @@ def fitted(
         )
 
     zeros, one = basic.zeros_like(x), basic.operand(1, x.dtype)
-    nothing = _Model(jacobians.zeros(), zeros, zeros, zeros == 0)
+    nothing = _Linearised(jacobians.zeros(), zeros, zeros, zeros == 0)
     start = Fit(x, f(x), nothing, True, 1e-3 * one, 2 * one, 0, False, 1, 0)
     text = "The residuals are not finite at the first guess."
     require(isfinite(start.residuals), ValueError, text)

@@ -18,7 +18,7 @@ from defgrad.ops.core.effects import require
 from defgrad.scipy.binding import known_options, overloads, unsupported
 from defgrad.scipy.optimize.descent import descended, steepness
 from defgrad.scipy.optimize.line_minimum import GOLDEN, bracketed, narrowed
-from defgrad.scipy.optimize.optimum import Box, optimum
+from defgrad.scipy.optimize.optimum import Limits, optimum
 from defgrad.scipy.solvers.brackets import Point
 from defgrad.scipy.solvers.results import message, result
 from defgrad.scipy.solvers.staged import Staged, in_full_precision, scalar, with_arguments
@@ -41,15 +41,15 @@ _BEYOND = 1e-7
 _MOST_INVERTED = 100
 
 
-def _box(bounds: Any, x: Array) -> Box:
+def _box(bounds: Any, x: Array) -> Limits:
     if bounds is None:
-        return Box.around(x)
+        return Limits.around(x)
     if hasattr(bounds, "lb"):
-        return Box.around(x, bounds.lb, bounds.ub)
+        return Limits.around(x, bounds.lb, bounds.ub)
     if len(bounds) not in (1, len(x)):
         raise ShapeError(f"There are {len(x)} variables, but {len(bounds)} pairs of bounds.")
     low = [-math.inf if pair[0] is None else pair[0] for pair in bounds]
-    return Box.around(x, low, [math.inf if pair[1] is None else pair[1] for pair in bounds])
+    return Limits.around(x, low, [math.inf if pair[1] is None else pair[1] for pair in bounds])
 
 
 @overloads(optimize.minimize, ignoring=["hess", "hessp"])
@@ -86,20 +86,20 @@ def minimize(
 
     start = basic.flat(start)
     has_inverse = method == "bfgs" and len(start) <= _MOST_INVERTED
-    f, box = Staged.of(objective, [start], "the objective", 1 + has_inverse), _box(bounds, start)
+    f, limits = Staged.of(objective, [start], "the objective", 1 + has_inverse), _box(bounds, start)
     gtol = basic.operand(given.get("gtol", 1e-5 if tol is None else tol))
     most = given.get("maxiter", max(15_000, 200 * len(start)))
     last, first_slope = descended(
-        f.frozen(), start, box.frozen(), _BEYOND * minimum(gtol, 1e-5), most
+        f.frozen(), start, limits.frozen(), _BEYOND * minimum(gtol, 1e-5), most
     )
-    place, slope = last.place, steepness(last.place, box.frozen())
+    place, slope = last.place, steepness(last.place, limits.frozen())
     is_tired, is_finite = last.iterations >= most, isfinite(place.value) & isfinite(slope)
     # Rounding may keep the gradient of a large function above any fixed tolerance.
     is_flat = (slope <= gtol) | (
         ~is_tired & (slope <= np.finfo(start.dtype).eps ** 0.5 * first_slope)
     )
     status = where(is_finite, where(is_flat, 0, where(is_tired, 1, 2)), 3)
-    x, value = optimum(f, place.x, place.gradient, box, status == 0)
+    x, value = optimum(f, place.x, place.gradient, limits, status == 0)
     slopes = Staged.built(lambda x: [f.silent().gradient(x)], [x])
     return result(
         message=message(status, _MESSAGES),
@@ -152,7 +152,7 @@ def minimize_scalar(
         "the objective",
         1,
     )
-    box, constant = Box.around(start, *(() if bounds is None else bounds)), f.frozen()
+    limits, constant = Limits.around(start, *(() if bounds is None else bounds)), f.frozen()
 
     def along(x: Array) -> Array:
         return constant(x[None])
@@ -167,15 +167,17 @@ def minimize_scalar(
 
     # Values find a minimum to half the digits, and never reach a bound. Slopes do the rest.
     margin = found.high - found.low
-    near = Box(*(box.frozen().clipped(x[None]) for x in (found.low - margin, found.high + margin)))
+    near = Limits(
+        *(limits.frozen().clipped(x[None]) for x in (found.low - margin, found.high + margin))
+    )
     last, first_slope = descended(
         constant, found.best.x[None], near, 0 * low, where(success, 20, 0)
     )
-    slope, place = steepness(last.place, box.frozen()), last.place
+    slope, place = steepness(last.place, limits.frozen()), last.place
     is_flat = (slope <= 1e-3 * first_slope) | (
         slope * maximum(margin, 1e-3 * abs(place.x[0])) <= 1e-12 * abs(place.value)
     )
-    x, value = optimum(f, place.x, place.gradient, box, success & is_flat)
+    x, value = optimum(f, place.x, place.gradient, limits, success & is_flat)
     status = where(success, 0, where(is_bracketed & isfinite(value), 1, 2))
     texts = {0: _MESSAGES[0], 1: _MESSAGES[1], 2: "No finite minimum could be bracketed."}
     return result(

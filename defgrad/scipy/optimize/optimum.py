@@ -18,19 +18,21 @@ from defgrad.scipy.solvers.staged import Staged, is_differentiated
 from defgrad.tracer.array import Array
 
 
-class Box(NamedTuple):
+class Limits(NamedTuple):
     low: Array
     high: Array
 
     @staticmethod
-    def around(x: Array, low: Any = -math.inf, high: Any = math.inf) -> Box:
-        box = Box(*(basic.broadcast(basic.operand(end, x.dtype), x.shape) for end in (low, high)))
+    def around(x: Array, low: Any = -math.inf, high: Any = math.inf) -> Limits:
+        limits = Limits(
+            *(basic.broadcast(basic.operand(end, x.dtype), x.shape) for end in (low, high))
+        )
         text = "A lower bound, {}, is above its upper bound, {}."
-        require(box.low <= box.high, ArgumentError, text, *box)
-        return box
+        require(limits.low <= limits.high, ArgumentError, text, *limits)
+        return limits
 
-    def frozen(self) -> Box:
-        return Box(*map(basic.stop_grad, self))
+    def frozen(self) -> Limits:
+        return Limits(*map(basic.stop_grad, self))
 
     def clipped(self, x: Array) -> Array:
         return minimum(maximum(x, self.low), self.high)
@@ -55,7 +57,7 @@ def _bounds(lb: Any, ub: Any) -> _Bounds:
 
 
 def optimum(
-    f: Staged, x: Array, gradient: Array, box: Box, converged: Array
+    f: Staged, x: Array, gradient: Array, limits: Limits, converged: Array
 ) -> tuple[Array, Array]:
     """The place `x` of a minimum of `f`, and the value there, with their derivatives.
 
@@ -66,8 +68,8 @@ def optimum(
     value = f.frozen()(x)
     if not is_differentiated():
         return x, value
-    is_pinned = box.frozen().pinned(x, gradient)
-    bound = basic.keep(is_pinned, where(gradient > 0, box.low, box.high))
+    is_pinned = limits.frozen().pinned(x, gradient)
+    bound = basic.keep(is_pinned, where(gradient > 0, limits.low, limits.high))
     x = root(x, lambda x: where(is_pinned, x - bound, f.gradient(x)), None, converged)
 
     def backward(g: Array) -> list[Array]:

@@ -81,7 +81,7 @@ for _name in _BRACKETING:
     overloads(getattr(optimize, _name), ignoring=["k"])(_stand_in)
 
 
-class _Open(NamedTuple):
+class _Iterate(NamedTuple):
     x: Array
     #: The point before, and its value.
     earlier: Array
@@ -112,25 +112,25 @@ def _matched(function: Any, args: Any, x0: Any, label: str) -> tuple[Staged, Arr
 
 
 def _iterated(
-    update: Callable[[_Open], tuple[Array, Array]],
+    update: Callable[[_Iterate], tuple[Array, Array]],
     first: tuple[Array, Array, Array],
     is_close: Callable[[Array, Array], Array],
     most: Any,
-) -> _Open:
+) -> _Iterate:
     """Move each element by the step that `update` gives with its value, until that is small."""
 
-    def advance(s: _Open) -> _Open:
+    def advance(s: _Iterate) -> _Iterate:
         step, value = update(s)
         step = basic.keep((value != 0) & ~(s.has_converged | s.is_stuck), step)
         is_stuck = s.is_stuck | ~isfinite(step)
         x = s.x + basic.keep(~is_stuck, step)
-        return _Open(x, s.x, value, is_close(x, s.x) & ~is_stuck, is_stuck, s.iterations + 1)
+        return _Iterate(x, s.x, value, is_close(x, s.x) & ~is_stuck, is_stuck, s.iterations + 1)
 
-    def goes_on(s: _Open) -> Array:
+    def goes_on(s: _Iterate) -> Array:
         return (~(s.has_converged | s.is_stuck)).any() & (s.iterations < most)  # type: ignore[no-any-return]
 
     nowhere = basic.zeros_like(first[0]) != 0
-    return iterate(goes_on, advance, _Open(*first, nowhere, nowhere, 0))
+    return iterate(goes_on, advance, _Iterate(*first, nowhere, nowhere, 0))
 
 
 def _open_root(
@@ -143,7 +143,7 @@ def _open_root(
     fprime2: Any,
     x1: Any,
     rtol: Any,
-) -> tuple[Array, _Open]:
+) -> tuple[Array, _Iterate]:
     """By the secant method without `fprime`, and else by Newton's or Halley's."""
     staged, x = _matched(func, args, x0, "the function")
     f = staged.frozen()
@@ -153,7 +153,7 @@ def _open_root(
         given = [g for g in (fprime, fprime and fprime2) if g is not None]
         slopes = [_elementwise(g, args, x, "a derivative").frozen() for g in given]
 
-    def update(s: _Open) -> tuple[Array, Array]:
+    def update(s: _Iterate) -> tuple[Array, Array]:
         value = f(s.x)
         if not slopes:
             return value * (s.earlier - s.x) / (value - s.value), value

@@ -17,7 +17,7 @@ from defgrad.flow.mutation.subscripts import mentions_traced
 from defgrad.flow.overloads.registry import register, when_traced
 from defgrad.ops.core import basic
 from defgrad.scipy.binding import COVERED
-from defgrad.scipy.pandas.frames import Frame, FrameAdapter
+from defgrad.scipy.pandas.frames import FrameAdapter, TracedFrame
 from defgrad.scipy.pandas.series import Series, SeriesAdapter
 from defgrad.tracer import tree
 from defgrad.tracer.intake import STAND_INS, stood_in
@@ -33,16 +33,16 @@ def _series(data: Any, index: Any = None, dtype: Any = None, name: Any = None) -
     return Series(values, like.index, name)._like(values, name)
 
 
-def _frame(data: Any, index: Any = None, columns: Any = None) -> Frame:
+def _frame(data: Any, index: Any = None, columns: Any = None) -> TracedFrame:
     if not isinstance(data, dict):
-        values = data._refuse("this conversion") if isinstance(data, Series | Frame) else data
+        values = data._refuse("this conversion") if isinstance(data, Series | TracedFrame) else data
         values = basic.operand(values)._detached()
         values = values[:, None] if values.ndim == 1 else values
         like = pd.DataFrame(basic.zeros_like(values).__array__(), index, columns)
-        return Frame.of_values(values, like.index, like.columns)
+        return TracedFrame.of_values(values, like.index, like.columns)
     labelled = [x.index for x in data.values() if isinstance(x, pd.Series)]
     sized = [range(len(x)) for x in data.values() if getattr(x, "ndim", isinstance(x, list))]
-    result = Frame.of(pd.DataFrame(index=[*labelled, *sized][0] if index is None else index))
+    result = TracedFrame.of(pd.DataFrame(index=[*labelled, *sized][0] if index is None else index))
     for label in data if columns is None else columns:
         result[label] = data[label]
     return result
@@ -53,12 +53,12 @@ def _holds_traced(values: Any) -> bool:
 
 
 def _on_twin(name: str, owner: Any, /, *args: Any, **kwargs: Any) -> Any:
-    twin = Series.of(owner) if isinstance(owner, pd.Series) else Frame.of(owner)
+    twin = Series.of(owner) if isinstance(owner, pd.Series) else TracedFrame.of(owner)
     return getattr(twin, name)(*stood_in(args), **kwargs)
 
 
 def _located(accessor: Any, key: Any) -> Any:
-    twin = (Series if accessor.obj.ndim == 1 else Frame).of(accessor.obj)
+    twin = (Series if accessor.obj.ndim == 1 else TracedFrame).of(accessor.obj)
     return getattr(twin, accessor.name)[key]
 
 
@@ -73,7 +73,10 @@ def _cover(method: Any, stand_in: Any) -> None:
     register(method, when_traced(method, stand_in, _holds_traced))
 
 
-for _twin, _adapter, _make in ((Series, SeriesAdapter, _series), (Frame, FrameAdapter, _frame)):
+for _twin, _adapter, _make in (
+    (Series, SeriesAdapter, _series),
+    (TracedFrame, FrameAdapter, _frame),
+):
     tree.ADAPTERS[_twin] = tree.ADAPTERS[_twin._plain] = _adapter
     STAND_INS[_twin._plain] = _twin.of
     _cover(_twin._plain, _make)

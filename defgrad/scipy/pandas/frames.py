@@ -12,64 +12,64 @@ from defgrad import ops
 from defgrad.errors import DTypeError, ShapeError
 from defgrad.flow.mutation.subscripts import mentions_traced
 from defgrad.ops.core import basic
-from defgrad.scipy.pandas.labelled import Fixed, Labelled, is_numeric, require_aligned
+from defgrad.scipy.pandas.labelled import Keyed, Labelled, is_numeric, require_aligned
 from defgrad.scipy.pandas.series import Series, positions
 from defgrad.scipy.wrappers import is_known
 from defgrad.tracer import tree
 from defgrad.tracer.array import Array, is_traced
 
 
-class Layout(NamedTuple):
-    index: Fixed  # type: ignore[assignment]
-    columns: Fixed
+class Columns(NamedTuple):
+    index: Keyed  # type: ignore[assignment]
+    columns: Keyed
     #: For each column, the name of its block, or "" if it is not numeric.
     homes: tuple[str, ...]
     #: The columns that are not numeric, in order, or `None`.
-    text: Fixed
+    text: Keyed
 
     def place(self, position: int) -> tuple[str, int]:
         return self.homes[position], self.homes[:position].count(self.homes[position])
 
 
-def _parts(frame: Any) -> tuple[Layout, dict[str, Any]]:
+def _parts(frame: Any) -> tuple[Columns, dict[str, Any]]:
     homes = tuple(x.name if is_numeric(x) else "" for x in frame.dtypes)
     parts = {
         home: frame if len(set(homes)) == 1 else frame.iloc[:, np.array(homes) == home]
         for home in sorted(set(homes))
     }
     text = parts.pop("").copy() if "" in parts else None
-    layout = Layout(Fixed(frame.index), Fixed(frame.columns), homes, Fixed(text))
+    layout = Columns(Keyed(frame.index), Keyed(frame.columns), homes, Keyed(text))
     return layout, {home: x.to_numpy() for home, x in parts.items()}
 
 
-class Frame(Labelled):
+class TracedFrame(Labelled):
     _plain = pd.DataFrame
 
-    def __init__(self, layout: Layout, blocks: dict[str, Any]) -> None:
+    def __init__(self, layout: Columns, blocks: dict[str, Any]) -> None:
         vars(self).update(_layout=layout, _blocks=blocks)
 
     @staticmethod
-    def of(frame: Any) -> Frame:
+    def of(frame: Any) -> TracedFrame:
         layout, blocks = _parts(frame)
-        return Frame(layout, {home: basic.operand(x) for home, x in blocks.items()})
+        return TracedFrame(layout, {home: basic.operand(x) for home, x in blocks.items()})
 
     @staticmethod
-    def of_values(values: Array, index: Any, columns: Any) -> Frame:
+    def of_values(values: Array, index: Any, columns: Any) -> TracedFrame:
         if values.shape != (len(index), len(columns)):
             raise ShapeError(f"{values._type} does not fit {len(index)} rows of {len(columns)}.")
         homes = (values.dtype.name,) * len(columns)
-        layout = Layout(Fixed(index), Fixed(columns), homes, Fixed(None))
-        return Frame(layout, {values.dtype.name: values})
+        layout = Columns(Keyed(index), Keyed(columns), homes, Keyed(None))
+        return TracedFrame(layout, {values.dtype.name: values})
 
     @staticmethod
-    def _of_columns(items: Sequence[Any], index: Any, columns: Any) -> Frame:
+    def _of_columns(items: Sequence[Any], index: Any, columns: Any) -> TracedFrame:
         homes = tuple(x.dtype.name if type(x) is Series else "" for x in items)
         groups = {
             h: [x for x, y in zip(items, homes, strict=True) if y == h] for h in sorted({*homes})
         }
         text = pd.concat(groups.pop(""), axis=1) if "" in groups else None
         blocks = {home: ops.stack([x._data for x in xs], axis=1) for home, xs in groups.items()}
-        return Frame(Layout(Fixed(index), Fixed(columns), homes, Fixed(text)), blocks)
+        return TracedFrame(Columns(Keyed(index), Keyed(columns), homes, Keyed(text)), blocks)
 
     index = property(lambda self: self._layout.index.value)
     columns = property(lambda self: self._layout.columns.value)
@@ -96,8 +96,8 @@ class Frame(Labelled):
         order = np.argsort(np.argsort(homes, kind="stable"))
         return ops.concatenate(list(self._blocks.values()), 1)[:, order]
 
-    def _like(self, values: Array) -> Frame:
-        return Frame.of_values(values, *self.axes)
+    def _like(self, values: Array) -> TracedFrame:
+        return TracedFrame.of_values(values, *self.axes)
 
     def _apply(self, ufunc: Any, inputs: Sequence[Any], **kwargs: Any) -> Any:
         if "bool" in self._blocks and len(self._blocks) > 1:
@@ -115,7 +115,7 @@ class Frame(Labelled):
         if values.ndim == 1:
             return Series(values, (rows + columns)[0], None)
         numbered = [pd.RangeIndex(size) for size in values.shape]
-        return Frame.of_values(values, *rows or numbered[:1], *columns or numbered[1:])
+        return TracedFrame.of_values(values, *rows or numbered[:1], *columns or numbered[1:])
 
     def _folded(self, fold: Callable[[Array, Any], Array], axis: Any) -> Any:
         if axis is None:
@@ -125,16 +125,16 @@ class Frame(Labelled):
         axis = {"index": 0, "columns": 1}.get(axis, axis)
         return Series(fold(self._operand(), axis), self.axes[1 - axis], None)
 
-    def _rows(self, found: Any) -> Frame:
+    def _rows(self, found: Any) -> TracedFrame:
         layout, rows = self._layout, found.to_numpy()
         text = None if layout.text.value is None else layout.text.value.iloc[rows]
-        layout = layout._replace(index=Fixed(found.index), text=Fixed(text))
-        return Frame(layout, {home: x[rows] for home, x in self._blocks.items()})
+        layout = layout._replace(index=Keyed(found.index), text=Keyed(text))
+        return TracedFrame(layout, {home: x[rows] for home, x in self._blocks.items()})
 
     def _columns(self, found: Any) -> Any:
         if not isinstance(found, pd.Series):
             return self._column(found)
-        return Frame._of_columns([*map(self._column, found)], self.index, found.index)
+        return TracedFrame._of_columns([*map(self._column, found)], self.index, found.index)
 
     def _located(self, accessor: str, key: Any) -> Any:
         rows, *columns = key if type(key) is tuple else [key]
@@ -172,7 +172,7 @@ class Frame(Labelled):
             value = Series(values, self.index, label)
         columns = self.columns if label in self else self.columns.insert(self.shape[1], label)
         items = [value if x == label else self._column(i) for i, x in enumerate(columns)]
-        self._become(Frame._of_columns(items, self.index, columns))
+        self._become(TracedFrame._of_columns(items, self.index, columns))
 
     def __getattr__(self, name: str) -> Any:
         is_column = name[0] != "_" and not hasattr(pd.DataFrame, name) and name in self
@@ -198,19 +198,19 @@ class Frame(Labelled):
             self._refuse("dropping rows")
         return self[self.columns.drop(labels if columns is None else columns)]
 
-    def transpose(self, axes: None = None) -> Frame:
-        return Frame.of_values(self._operand().T, self.columns, self.index)
+    def transpose(self, axes: None = None) -> TracedFrame:
+        return TracedFrame.of_values(self._operand().T, self.columns, self.index)
 
 
 class FrameAdapter(tree.Adapter):
     @staticmethod
     def opened(node: Any) -> tuple[Any, dict[str, Any]] | None:
-        layout, blocks = (node._layout, node._blocks) if type(node) is Frame else _parts(node)
+        layout, blocks = (node._layout, node._blocks) if type(node) is TracedFrame else _parts(node)
         return (layout, blocks) if blocks else None
 
     @staticmethod
     def closed(fixed: Any, children: dict[str, Any]) -> Any:
-        frame = Frame(fixed, children)
+        frame = TracedFrame(fixed, children)
         arrays = {home: x for home, x in children.items() if is_known(x) or is_traced(x)}
         if any(np.shape(x) != (len(frame), fixed.homes.count(h)) for h, x in arrays.items()):
             # A transform has added an axis or taken one away, so the labels no longer fit.

@@ -23,7 +23,7 @@ def is_numeric(dtype: Any) -> bool:
     return isinstance(dtype, np.dtype) and dtype.kind in "biufc" and dtype.char not in "gG"
 
 
-class Fixed:
+class Keyed:
     """An index, or a frame of text, as a part of a cache key."""
 
     def __init__(self, value: Any) -> None:
@@ -33,7 +33,7 @@ class Fixed:
         return hash(type(self.value))
 
     def __eq__(self, other: object) -> bool:
-        if not isinstance(other, Fixed) or type(self.value) is not type(other.value):
+        if not isinstance(other, Keyed) or type(self.value) is not type(other.value):
             return False
         a, b = self.value, other.value
         return a is b or bool(a.identical(b) if isinstance(a, pd.Index) else a.equals(b))

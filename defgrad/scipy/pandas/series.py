@@ -15,7 +15,7 @@ from defgrad.ir.types import BOOL
 from defgrad.ops.core import basic
 from defgrad.ops.core.effects import require
 from defgrad.ops.core.padded import Padded
-from defgrad.scipy.pandas.labelled import Chosen, Fixed, Labelled, is_numeric, require_aligned
+from defgrad.scipy.pandas.labelled import Chosen, Keyed, Labelled, is_numeric, require_aligned
 from defgrad.scipy.wrappers import is_known
 from defgrad.tracer import tree
 from defgrad.tracer.array import Array, is_traced
@@ -140,10 +140,10 @@ class SeriesAdapter(tree.Adapter):
     @staticmethod
     def opened(node: Any) -> tuple[Any, dict[str, Any]] | None:
         if type(node) is Series:
-            return (Fixed(node._index), node.name), {"values": node._data}
+            return (Keyed(node._index), node.name), {"values": node._data}
         if not is_numeric(node.dtype):
             return None
-        return (Fixed(node.index), node.name), {"values": node.to_numpy()}
+        return (Keyed(node.index), node.name), {"values": node.to_numpy()}
 
     @staticmethod
     def closed(fixed: Any, children: dict[str, Any]) -> Any:

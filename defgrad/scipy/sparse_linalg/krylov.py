@@ -27,7 +27,7 @@ from defgrad.scipy.sparse_linalg.operators import as_operator
 from defgrad.tracer.array import Array
 
 
-class _State(NamedTuple):
+class _Approach(NamedTuple):
     x: Array
     residual: Array
     #: What the method keeps besides.
@@ -43,17 +43,17 @@ class _System(NamedTuple):
 
 
 #: From the system and the first residual to the first memory, and the step.
-_Method = Callable[[_System, Array], tuple[tuple[Array, ...], Callable[[_State], _State]]]
+_Method = Callable[[_System, Array], tuple[tuple[Array, ...], Callable[[_Approach], _Approach]]]
 
 
 def _cg(system: _System, first: Array) -> Any:
-    def step(s: _State) -> _State:
+    def step(s: _Approach) -> _Approach:
         z = system.precondition(s.residual)
         rho = vdot(s.residual, z)
         direction = z + rho / s.memory[1] * s.memory[0]
         image = system.matvec(direction)
         length = rho / vdot(direction, image)
-        return _State(
+        return _Approach(
             s.x + length * direction, s.residual - length * image, (direction, rho), s.count + 1
         )
 
@@ -61,7 +61,7 @@ def _cg(system: _System, first: Array) -> Any:
 
 
 def _bicgstab(system: _System, first: Array) -> Any:
-    def step(s: _State) -> _State:
+    def step(s: _Approach) -> _Approach:
         rest, factor, shadow = s.memory
         # Where the residual has become orthogonal to the shadow, the method starts again.
         is_broken = abs(vdot(shadow, s.residual)) <= 1e-15 * norm(shadow) * norm(s.residual)
@@ -74,13 +74,13 @@ def _bicgstab(system: _System, first: Array) -> Any:
         t = system.matvec(q := system.precondition(half))
         omega = basic.keep(norm(t) > 0, vdot(t, half) / vdot(t, t))
         memory = direction - omega * image, alpha / (omega * rho), shadow
-        return _State(s.x + alpha * p + omega * q, half - omega * t, memory, s.count + 1)
+        return _Approach(s.x + alpha * p + omega * q, half - omega * t, memory, s.count + 1)
 
     return (basic.zeros_like(first), basic.operand(0, first.dtype), first), step
 
 
 def _gmres(restart: int, system: _System, first: Array) -> Any:
-    def step(s: _State) -> _State:
+    def step(s: _Approach) -> _Approach:
         def product(v: Array) -> Array:
             return as_real(system.matvec(system.precondition(restored(v, first._type))))
 
@@ -88,15 +88,15 @@ def _gmres(restart: int, system: _System, first: Array) -> Any:
         x = s.x + system.precondition(
             restored(correction(product, real, system.goal, length), first._type)
         )
-        return _State(x, system.b - system.matvec(x), (), s.count + 1)
+        return _Approach(x, system.b - system.matvec(x), (), s.count + 1)
 
     return (), step
 
 
-def _iterated(method: _Method, system: _System, x: Array, most: Any) -> _State:
+def _iterated(method: _Method, system: _System, x: Array, most: Any) -> _Approach:
     residual = system.b - system.matvec(x)
     memory, step = method(system, residual)
-    start = _State(x, residual, memory, 0)
+    start = _Approach(x, residual, memory, 0)
     return iterate(lambda s: (norm(s.residual) > system.goal) & (s.count < most), step, start)
 
 
