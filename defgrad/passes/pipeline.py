@@ -121,6 +121,11 @@ def prepare(graph: Graph) -> Graph:
     )
 
 
+def sparsely(graph: Graph) -> Graph:
+    """A derivative without annotations, in which a loop that reads a window adds to just that."""
+    return _applied(graph, [erase_annotations, *_TIDYING, sum_sparsely])
+
+
 def legalise(graph: Graph) -> Graph:
     """`graph` after only the passes that lowering cannot do without."""
     return _applied(prune(graph), [erase_annotations, expand_composites, expand_unwinds])

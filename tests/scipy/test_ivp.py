@@ -130,6 +130,9 @@ def test_a_step_size_that_collapses():
     assert "step size" in run.message and np.isnan(run.y[0, 1])
     np.testing.assert_allclose(run.y[:, :1], theirs.y)
 
+    end = dg.grad(lambda k: solve_ivp(lambda t, y: k * y**2, (0, 2), [1.0]).t[-1])
+    assert np.isnan(end(1.0)) and end(0.1) == 0
+
     def checked(y0):
         if not (run := blown(y0)).success:
             raise RuntimeError(run.message)

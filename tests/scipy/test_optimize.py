@@ -163,3 +163,16 @@ def test_an_unsupported_option_names_itself(option):
     name = next(iter(option.get("options", option)))
     with pytest.raises(dg.TraceError, match=f"scipy.optimize.minimize.*{name}"):
         dg.defn(lambda a: minimize(valley, [0, 0], (a,), **option).x)(np.ones(2))
+
+
+@pytest.mark.parametrize(
+    "place",
+    [
+        lambda a: brentq(lambda x: x + 9 * np.sign(x - a), -5, 5),
+        lambda a: minimize(lambda x: abs(np.arange(5) * a - x[0]).sum(), [0.3]).x[0],
+    ],
+    ids=["jump", "kink"],
+)
+def test_a_solution_at_a_jump_or_a_kink_has_no_derivative(place):
+    with pytest.warns(RuntimeWarning, match="kink"):
+        assert np.isnan(dg.grad(place)(1.0))

@@ -80,9 +80,6 @@ class Analysis:
             return [Value(x) for x in staging.reapply(node, known)]
         if isinstance(self.links, HostLinks):
             self.links.at(node)
-        if node.op is prim.custom_grad:
-            # To the flow of data, a result depends on all the operands.
-            return [x._replace(known=None) for x in values[: len(node.types)]]
         if node.op.control:
             return self._control(node, values)
         has_names = [is_inexact(x.dtype) and x.size > 0 for x in node.types]

@@ -34,6 +34,7 @@ from defgrad.ir.types import is_complex, is_inexact
 from defgrad.ops.core import basic
 from defgrad.ops.core.static_values import foreknown
 from defgrad.ops.sparse.pattern import Pattern, gathered
+from defgrad.passes.pipeline import sparsely
 from defgrad.reporting import log
 from defgrad.tracer import staging
 from defgrad.tracer.array import Array, is_traced
@@ -121,7 +122,7 @@ class Derivative:
             for x, (start, stop) in zip(seeds, itertools.pairwise(edges), strict=True)
         ]
         values = Analysis(links).run(
-            self.linear(is_reverse, Presence.DENSE), [*map(Value, known), *named]
+            sparsely(self.linear(is_reverse, Presence.DENSE)), [*map(Value, known), *named]
         )
         names = [
             np.asarray(names_of(x, t.shape)).ravel() for x, t in zip(values, results, strict=True)

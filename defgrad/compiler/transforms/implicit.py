@@ -168,7 +168,10 @@ def _solved(matvec: Matvec, b: Array, solver: Solver, adjoint: bool) -> Array:
 
 def if_converged(converged: Array, is_asked: Array, derivatives: Sequence[Array]) -> list[Array]:
     """A failed solver's result solves no equation. So its derivative, if one is asked for, is NaN."""
-    text = "A solver did not converge, so the derivative of its result is NaN."
+    text = (
+        "The derivative of a solver's result is NaN. It did not converge, or it ended at a kink or a "
+        "jump, or where the Jacobian is singular."
+    )
     warn_unless(converged | ~is_asked, RuntimeWarning, text)
     return [
         where(converged, x, where(is_asked, math.nan, basic.zeros_like(x))) for x in derivatives
@@ -217,8 +220,11 @@ def root(
         gradients = pulled(adjoint, [*are_inputs, False])
         if converged is None:
             return gradients
-        is_lost = (~converged & (g != 0)).any()
-        return if_converged(converged.any() & ~is_lost, is_lost, gradients)
+        is_singular = (converged & ~bind(prim.is_finite, adjoint)).any() & bind(
+            prim.is_finite, g
+        ).all()
+        is_lost = ((~converged | is_singular) & (g != 0)).any()
+        return if_converged(converged.any() & ~(is_lost | is_singular), is_lost, gradients)
 
     return custom_grad(x, list(itertools.compress(captures, are_inputs)), backward, jvp=forward)
 

@@ -13,6 +13,7 @@ import numpy as np
 from scipy import integrate
 
 from defgrad.errors import ArgumentError, ShapeError
+from defgrad.ir import prim
 from defgrad.ir.types import is_complex
 from defgrad.ops import isfinite, maximum, minimum, where
 from defgrad.ops.core import basic
@@ -41,6 +42,7 @@ from defgrad.scipy.solvers.staged import (
 )
 from defgrad.source import user_callers
 from defgrad.tracer.array import Array, is_traced
+from defgrad.tracer.bind import bind
 
 _EXPLICIT, _STIFF = ("RK23", "RK45", "DOP853"), ("Radau", "BDF", "LSODA")
 #: These only help SciPy to a Jacobian, or bound the effort. Our Jacobians are exact.
@@ -223,6 +225,10 @@ def solve_ivp(
         if can_stop:
             is_last = (basic.iota(t.shape, 0) == run.steps) & (run.status == STOPPED)
             t, y = where(is_last, end, t), where(is_last[:, None], solution.rows(end[None]), y)
+        # Where a failed run ends is no smooth function of anything.
+        has_failed = (basic.iota(t.shape, 0) == run.steps) & (run.status == FAILED)
+        unknown = bind(prim.unknown_slope, basic.row(y, run.steps).sum())
+        t, y = where(has_failed, t + unknown, t), where(has_failed[:, None], y + unknown, y)
         y = solution.unpacked(y)
     else:
         t, y = times, solved.at(times)

@@ -73,7 +73,7 @@ class Samples(holders.Holder):
 
     def _within(self, x: Array, y: Array, points: Array) -> Array:
         if (tc := self.tc or _fitted(x, y, self.kind)) is not None:
-            return Spline(interpolate.BSpline, *tc, int(self.kind), True, 0)(points)
+            return Spline(interpolate.BSpline, tc[0], tc[1], int(self.kind), True, 0)(points)
         if self.kind == "linear" and len(x) > 1:
             index = holders.interval_of(x, points)
             x0, x1, y0, y1 = (basic.rows_at(z, index + i) for z in (x, y) for i in (0, 1))

@@ -1,7 +1,7 @@
 """Minimising within bounds, by limited-memory BFGS on the free variables.
 
-The line search follows the projection of a ray onto the limits. It doubles or bisects until the weak Wolfe
-conditions hold (Lewis and Overton, 2013). Each trip of the loop evaluates the function once.
+The line search follows the projection of a ray onto the bounds. It doubles or bisects until the weak
+Wolfe conditions hold (Lewis and Overton, 2013). Each trip of the loop evaluates the function once.
 """
 
 from __future__ import annotations

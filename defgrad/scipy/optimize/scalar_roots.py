@@ -19,7 +19,13 @@ from defgrad.scipy.solvers.brackets import Point, bracketed_root
 from defgrad.scipy.solvers.complex_numbers import root_of_any
 from defgrad.scipy.solvers.loops import iterate
 from defgrad.scipy.solvers.results import message, result
-from defgrad.scipy.solvers.staged import Staged, in_full_precision, scalar, with_arguments
+from defgrad.scipy.solvers.staged import (
+    Staged,
+    in_full_precision,
+    is_differentiated,
+    scalar,
+    with_arguments,
+)
 from defgrad.tracer.array import Array
 
 _BRACKETING = ("brentq", "brenth", "ridder", "toms748", "bisect")
@@ -69,10 +75,14 @@ def _in_bracket(
     require(value == value, ValueError, "The function's value at x={} is NaN.", x)
     if disp:
         _require_convergence(converged, method, count, best.x)
-    equation = staged.silent()
-    x = root(
-        best.x[None], lambda x: equation(x[0])[None], by_division, None if disp else converged
-    )[0]
+    x, equation = best.x, staged.silent()
+    if is_differentiated():
+        # The sign may also change at a jump or a pole.
+        slope, size = abs(equation.frozen().gradient(x)), abs(best.value)
+        is_root = (size <= 100 * (xtol + rtol * abs(x)) * slope) | (
+            size <= 1e-9 * abs(value[:2]).max()
+        )
+        x = root(x[None], lambda x: equation(x[0])[None], by_division, converged & is_root)[0]
     return (x, _report(x, converged, count, count + 2, method)) if full_output else x
 
 

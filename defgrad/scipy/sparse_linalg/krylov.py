@@ -133,7 +133,10 @@ def _solve(
         aim = basic.stop_grad(maximum(share, 10 * float(np.finfo(b.dtype).eps)) * norm(b))
         system = _System(matvec, precondition, b, aim)
         end = _iterated(method, system, basic.zeros_like(b), maximum(2 * most, 1000))
-        text = "The derivative's iteration did not converge. Use a better `M`, or `spsolve`."
+        text = (
+            "The derivative's iteration did not converge. If the matrix is singular, fix the free "
+            "part of the solution, as with `x - x.mean()`. Otherwise use a better `M`, or `spsolve`."
+        )
         require((norm(end.residual) <= aim) | ~isfinite(aim), GradError, text)
         return where(isfinite(aim), end.x, aim)
 

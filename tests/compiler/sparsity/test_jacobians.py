@@ -93,6 +93,19 @@ def test_a_hessian_uses_its_symmetry(f, passes):
     np.testing.assert_allclose(dg.hvp(f, (X,), (X,)), matrix @ X, 1e-10)
 
 
+def test_the_hessian_of_a_long_loop_stays_sparse():
+    def energy(x):
+        total = 0.0
+        for i in range(len(x) - 1):
+            total += (x[i + 1] - x[i]) ** 4 if x[i] > 0 else x[i] * x[i + 1]
+        return total
+
+    x = _rng.normal(size=30_000)
+    matrix = dg.hessian(energy, sparse=True)(x)
+    assert matrix.nnz == 3 * len(x) - 2
+    np.testing.assert_allclose(matrix @ x, dg.hvp(energy, x, x), 1e-9, 1e-9)
+
+
 def test_a_full_row_and_column_take_few_passes():
     pattern = dg.sparsity(arrow, X)
     assert pattern.dtype == bool and sum(colouring.in_both_modes(pattern, "auto").counts) == 3
