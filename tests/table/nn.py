@@ -1,7 +1,7 @@
 """The softmax family, and the activations, norms, layers and losses of `dg.nn`."""
 
 import numpy as np
-from scipy import special
+from scipy import ndimage, special
 
 import defgrad as dg
 from defgrad import nn
@@ -84,6 +84,48 @@ def _pointwise_losses(x, y):
         np.where(error < 1, error**2 / 2, error - 0.5),
         (np.logaddexp(0, x) - x * y).mean(),
         -(y * special.log_softmax(x, 1)).sum(1).mean(),
+    )
+
+
+def _instance_norms(x, mean, var):
+    return (
+        _standardised(x, 2) * var[:, None],
+        0.9 * mean + 0.1 * x.mean((0, 2)),
+        0.9 * var + 0.1 * x.var(2, ddof=1).mean(0),
+    )
+
+
+def _unit(x, p=2):
+    return x / np.linalg.norm(x, p, 1, keepdims=True)
+
+
+def _resized(x):
+    def zoom(*size):
+        factors = np.divide((*x.shape[:2], *size), x.shape)
+        return ndimage.zoom(x, factors, order=1, mode="nearest", grid_mode=True)
+
+    # The first axis is resampled by slices, and the second by gathers.
+    return zoom(4, 4), x[..., [0, 0, 1], :][..., [0, 2, 4, 6]]
+
+
+def _sampled(x, grid):
+    def sample(mode):
+        positions = ((grid[..., ::-1] + 1) * x.shape[2:] - 1) / 2
+        return np.array([
+            [ndimage.map_coordinates(channel, at, order=1, mode=mode) for channel in image]
+            for image, at in zip(x, np.moveaxis(positions, -1, 1), strict=True)
+        ])  # fmt: skip
+
+    return sample("grid-constant"), sample("reflect")
+
+
+def _rearranged(x, value):
+    widths = [(0, 0), (0, 1), (1, 0)]
+    return (
+        np.pad(x, widths, constant_values=value)[..., :-1],
+        *(np.pad(x, widths, mode) for mode in ("reflect", "edge", "wrap")),
+        np.block([[x[:, i, j].reshape(2, 2) for j in range(2)] for i in range(2)])[None],
+        x.reshape(16, 1, 1),
     )
 
 
@@ -208,5 +250,64 @@ ROWS = [
         real(3, 4),
         between(0, 1, 3, 4),
         oracle=_pointwise_losses,
+    ),
+    Op(
+        "huber loss and kl_div",
+        lambda x, y, delta: (
+            nn.huber_loss(x, y, "none", delta),
+            nn.huber_loss(x, y, weight=y),
+            nn.kl_div(x, y, reduction="batchmean"),
+        ),
+        real(2, 3),
+        positive(2, 3),
+        positive(),
+        oracle=lambda x, y, delta: (
+            special.huber(delta, x - y),
+            (y * special.huber(1, x - y)).mean(),
+            special.rel_entr(y, np.exp(x)).sum() / 2,
+        ),
+    ),
+    Op(
+        "instance norm",
+        lambda x, mean, var: nn.instance_norm(x, mean, var, var),
+        real(2, 2, 4),
+        real(2),
+        positive(2),
+        oracle=_instance_norms,
+    ),
+    Op(
+        "normalize and cosine_similarity",
+        lambda x, y: (nn.normalize(x, 1), nn.cosine_similarity(x, y)),
+        real(2, 5),
+        real(1, 5),
+        oracle=lambda x, y: (_unit(x, 1), (_unit(x) * _unit(y)).sum(1)),
+    ),
+    Op(
+        "interpolate",
+        lambda x: (nn.interpolate(x, 4, mode="bilinear"), nn.interpolate(x, (3, 4))),
+        real(1, 2, 2, 9),
+        oracle=_resized,
+    ),
+    Op(
+        "grid_sample",
+        lambda x, grid: (
+            nn.grid_sample(x, grid),
+            nn.grid_sample(x, grid, "bilinear", "reflection"),
+        ),
+        real(2, 2, 2, 3),
+        between(-1.5, 1.5, 2, 1, 3, 2),
+        oracle=_sampled,
+    ),
+    Op(
+        "nn.pad and the pixel shuffles",
+        lambda x, value: (
+            nn.pad(x, (1, -1, 0, 1), value=value),
+            *(nn.pad(x, (1, 0, 0, 1), mode) for mode in ("reflect", "replicate", "circular")),
+            nn.pixel_shuffle(x, 2),
+            nn.pixel_unshuffle(x, 2),
+        ),
+        real(4, 2, 2),
+        real(),
+        oracle=_rearranged,
     ),
 ]

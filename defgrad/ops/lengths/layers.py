@@ -217,3 +217,26 @@ def _batch_norm(
     y = function(padded.filled(input, 0), mean, var, weight, bias, False, momentum, eps)[0]
     stored = [None if x is None else basic.operand(x) for x in (running_mean, running_var)]
     return with_lengths(y, input.lengths), *stored
+
+
+@rule(nn.cosine_similarity)
+def _cosine_similarity(function: Any, x1: Any, x2: Any, axis: int = 1, eps: Any = 1e-8) -> Array:
+    """Zeros in the padding add nothing to a norm or to a dot product."""
+    datas, lengths = padded.broadcast_together([x1, x2])
+    bounds = basic.common_shape(*map(lengths_of, datas))
+    vectors = (with_lengths(basic.broadcast(basic.operand(x), bounds), lengths) for x in datas)
+    y = function(*(padded.filled(x, 0) for x in vectors), axis, eps)
+    kept = basic.other_axes(len(lengths), basic.many_axes(axis, len(lengths)))
+    return with_lengths(y, [lengths[i] for i in kept])
+
+
+@rule(nn.grid_sample)
+def _grid_sample(function: Any, input: Any, grid: Any, *args: Any, **kwargs: Any) -> Any:
+    """The batch, the channels and the axes that list the points may be padded."""
+    sizes, points = lengths_of(input), lengths_of(grid)
+    if len(sizes) != len(points) or len(sizes) < 4 or any(map(is_traced, (*sizes[2:], points[-1]))):
+        return NotImplemented
+    batch = padded.agreed(sizes[0], points[0])
+    room = min(bounds_of(input)[0], bounds_of(grid)[0])
+    datas = (padded.resized(padded.filled(x, 0), (room, *bounds_of(x)[1:])) for x in (input, grid))
+    return with_lengths(function(*datas, *args, **kwargs), [batch, sizes[1], *points[1:-1]])

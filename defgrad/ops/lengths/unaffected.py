@@ -51,6 +51,15 @@ def _normalised(given: dict[str, Any], ndim: int) -> Iterable[int]:
     return _last(len(basic.as_shape(given["normalized_shape"])))(given, ndim)
 
 
+def _with_margins(given: dict[str, Any], ndim: int) -> Iterable[int]:
+    return _last(names.size(given["pad"]) // 2)(given, ndim)
+
+
+def _per_example(given: dict[str, Any], ndim: int) -> Iterable[int]:
+    """Running statistics are averaged over the batch, and so rule out a padded one."""
+    return range(0 if given["running_mean"] is not None else 1, ndim)
+
+
 def _named(key: str) -> _Worked:
     return lambda given, ndim: basic.many_axes(given[key], ndim)
 
@@ -64,6 +73,13 @@ _declare("tensor", _last(0), nn.one_hot)
 _declare("input", _normalised, nn.layer_norm, nn.rms_norm)
 _declare("input", lambda given, ndim: range(1, ndim), nn.group_norm, nn.unfold)
 _declare("input", lambda given, ndim: range(ndim * given["scale_grad_by_freq"]), nn.embedding)
+_declare("input", lambda given, ndim: range(2, ndim), nn.interpolate)
+_declare("input", _with_margins, nn.pad)
+_declare("input", _last(3), nn.pixel_shuffle, nn.pixel_unshuffle)
+_declare("input", _named("axis"), nn.normalize)
+_declare("input", _per_example, nn.instance_norm)
+# The draws are counted through the channels of each example, so padded channels would shift them.
+_declare("x", lambda given, ndim: range(1, min(ndim, 2)), nn.dropout2d)
 for _count in (1, 2, 3):
     _pools = [getattr(nn, f"{name}_pool{_count}d") for name in ("max", "avg", "adaptive_avg")]
     _declare("input", _last(_count + 1), getattr(nn, f"conv_transpose{_count}d"))

@@ -62,6 +62,12 @@ def below(count: int, index: Array, what: str, of: str) -> Array:
     return index
 
 
+def one_of(name: str, value: str, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        *others, last = (f'"{choice}"' for choice in choices)
+        raise ArgumentError(f"`{name}` is {', '.join(others)} or {last}, not {value!r}.")
+
+
 def refuse_inplace(name: str, inplace: bool) -> None:
     if inplace:
         raise ArgumentError(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import warnings
 
 from defgrad.errors import ArgumentError, ShapeError, TraceError
 from defgrad.ir import Type, prim
@@ -19,7 +20,7 @@ from defgrad.tracer.bind import bind
 from defgrad.tracer.intake import ArrayLike
 from defgrad.tracer.lifting import constant_value
 
-__all__ = ["dropout", "embedding", "linear", "one_hot"]
+__all__ = ["dropout", "dropout2d", "embedding", "linear", "one_hot"]
 
 
 @op
@@ -106,6 +107,16 @@ def one_hot(tensor: ArrayLike, num_classes: int = -1) -> Array:
     return basic.cast(is_label(labels, (*labels.shape, count), labels.ndim), INT64)
 
 
+def _dropped(key: ArrayLike, x: Array, p: ArrayLike, training: bool, ndim: int) -> Array:
+    """Dropout with one draw for each position along the first `ndim` axes."""
+    rate = setting("p", p, basic.widened(x).real.dtype, 0, 1)
+    if not training or constant_value(rate) == 0:
+        return x
+    kept = random.uniform(key, x.shape[:ndim], FLOAT32) >= basic.cast(rate, FLOAT32)
+    scaled = basic.widened(x) * (1 / where(rate == 1, 1, 1 - rate))
+    return basic.gate(basic.expand(kept, x.shape, range(ndim)), basic.cast(scaled, x.dtype))
+
+
 @op
 def dropout(
     key: ArrayLike, x: ArrayLike, p: ArrayLike = 0.5, training: bool = True, inplace: bool = False
@@ -116,9 +127,28 @@ def dropout(
     """
     refuse_inplace("dropout", inplace)
     (values,) = basic.promote(x, inexact=True)
-    rate = setting("p", p, basic.widened(values).real.dtype, 0, 1)
-    if not training or constant_value(rate) == 0:
-        return values
-    kept = random.uniform(key, values.shape, FLOAT32) >= basic.cast(rate, FLOAT32)
-    scaled = basic.widened(values) * (1 / where(rate == 1, 1, 1 - rate))
-    return basic.gate(kept, basic.cast(scaled, values.dtype))
+    return _dropped(key, values, p, training, values.ndim)
+
+
+@op
+def dropout2d(
+    key: ArrayLike, x: ArrayLike, p: ArrayLike = 0.5, training: bool = True, inplace: bool = False
+) -> Array:
+    """`dropout` of whole channels of `x`, (batch, channels, height, width), for each example apart.
+
+    As in PyTorch, three axes are taken as (batch, channels, length), with a warning.
+    """
+    refuse_inplace("dropout2d", inplace)
+    (values,) = basic.promote(x, inexact=True)
+    if values.ndim not in (3, 4):
+        raise ShapeError(
+            f"`dropout2d` takes an input (batch, channels, height, width), not {values._type}. "
+            "Reshape it to that, or use `dropout` to drop single elements."
+        )
+    if values.ndim == 3:
+        warnings.warn(
+            f"`dropout2d` takes {values._type} as (batch, channels, length). If it is one image, "
+            "pass `x[None]`, and otherwise `x[..., None]`.",
+            stacklevel=3,
+        )
+    return _dropped(key, values, p, training, 2)

@@ -15,30 +15,33 @@ from defgrad.ir.types import is_inexact, real_dtype
 from defgrad.ops import special
 from defgrad.ops.core import basic
 from defgrad.ops.core.define import op
+from defgrad.ops.core.effects import require
+from defgrad.ops.core.elementwise import exp, log
 from defgrad.ops.core.logic import isinf, where
-from defgrad.ops.nn.arguments import below, integers, real_floats, setting, shaped
+from defgrad.ops.nn.arguments import below, integers, one_of, real_floats, setting, shaped
 from defgrad.ops.special.log_sum_exp import is_label
-from defgrad.tracer.array import Array
+from defgrad.options import options
+from defgrad.tracer.array import Array, is_traced
 from defgrad.tracer.bind import bind
 from defgrad.tracer.intake import ArrayLike
 from defgrad.tracer.lifting import constant_value
 
 __all__ = [
-    "binary_cross_entropy_with_logits", "cross_entropy", "l1_loss", "mse_loss", "nll_loss",
-    "smooth_l1_loss",
+    "binary_cross_entropy_with_logits", "cross_entropy", "huber_loss", "kl_div", "l1_loss",
+    "mse_loss", "nll_loss", "smooth_l1_loss",
 ]  # fmt: skip
 
 _NO_LABEL = -100
 _MANY_CLASSES = 256
 
 
-def reduction_of(size_average: bool | None, reduce: bool | None, reduction: str) -> str:
+def reduction_of(size_average: bool | None, reduce: bool | None, reduction: str, *more: str) -> str:
+    """The reduction that the arguments ask for. A loss may offer `more` than the usual three."""
     if size_average is not None or reduce is not None:
         if reduce is not None and not reduce:
             return "none"
         return "mean" if size_average is None or size_average else "sum"
-    if reduction not in ("mean", "sum", "none"):
-        raise ArgumentError(f'`reduction` is "mean", "sum" or "none", not {reduction!r}.')
+    one_of("reduction", reduction, (*more, "mean", "sum", "none"))
     return reduction
 
 
@@ -281,3 +284,64 @@ def smooth_l1_loss(
     # `abs(errors) ** 2` would have the second derivative 0 at zero.
     inner = 0.5 * errors**2 / where(width == 0, 1, width)
     return _reduced(where(abs(errors) < width, inner, abs(errors) - 0.5 * width), mode, x.dtype)
+
+
+@op
+def huber_loss(
+    input: ArrayLike,
+    target: ArrayLike,
+    reduction: str = "mean",
+    delta: ArrayLike = 1.0,
+    weight: ArrayLike | None = None,
+) -> Array:
+    """`error**2 / 2` for an error below `delta`, and `delta * (abs(error) - delta / 2)` beyond.
+
+    `weight`, of the input's shape, scales each loss. As in PyTorch, and unlike in `mse_loss`, the
+    mean still divides by the number of elements.
+    """
+    mode = reduction_of(None, None, reduction)
+    x, y = real_floats("huber_loss", input, target)
+    errors = _errors(x, y)
+    width = setting("delta", delta, errors.dtype)
+    if options().checks or not is_traced(width):
+        require(width > 0, ArgumentError, "`delta` must be positive, but is {}.", width)
+    losses = where(abs(errors) < width, 0.5 * errors**2, width * (abs(errors) - 0.5 * width))
+    if weight is not None:
+        shares = _fitted("weight", shaped("weight", weight, losses.shape, "like the input"), losses)
+        losses = _weighted(shares, losses)
+    return _reduced(losses, mode, x.dtype)
+
+
+@op
+def kl_div(
+    input: ArrayLike,
+    target: ArrayLike,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    log_target: bool = False,
+) -> Array:
+    """The Kullback-Leibler divergence, whose terms are `target * (log(target) - input)`.
+
+    A target of probability zero adds nothing to the loss or to either gradient, whatever `input` is.
+
+    Args:
+        input: Log-probabilities.
+        target: Probabilities, or with `log_target` their logarithms. It broadcasts with `input`.
+        reduction: "batchmean" divides the sum by the length of the input's first axis, and so gives
+            the mean divergence of the examples. "mean" divides by the number of terms. There are
+            also "sum" and "none".
+
+    >>> print(dg.nn.kl_div(np.log([[0.5, 0.5]]), [[1.0, 0.0]], reduction="batchmean"))
+    0.6931471805599453
+    """
+    mode = reduction_of(size_average, reduce, reduction, "batchmean")
+    given = real_floats("kl_div", input, target)
+    x, y = map(basic.widened, given)
+    probability = exp(y) if log_target else y
+    possible = probability != 0
+    logarithm = y if log_target else log(where(possible, y, 1))
+    losses = probability * where(possible, logarithm - x, 0)
+    if mode == "batchmean":
+        return basic.cast(losses.sum() / (x.shape[0] if x.ndim else 1), given[0].dtype)
+    return _reduced(losses, mode, given[0].dtype)

@@ -18,7 +18,7 @@ from defgrad.tracer.array import Array
 from defgrad.tracer.bind import bind
 from defgrad.tracer.intake import ArrayLike
 
-__all__ = ["batch_norm", "group_norm", "layer_norm", "rms_norm"]
+__all__ = ["batch_norm", "group_norm", "instance_norm", "layer_norm", "rms_norm"]
 
 
 def _standardised(x: Array, axes: tuple[int, ...], eps: ArrayLike, centre: bool = True) -> Array:
@@ -111,6 +111,18 @@ def group_norm(
     return _affine(basic.reshape(y, x.shape), x, [1], weight, bias)
 
 
+def _running(
+    x: Array, running_mean: ArrayLike | None, running_var: ArrayLike | None
+) -> tuple[Array | None, Array | None]:
+    mean, var = (
+        None if value is None else real_floats(name, _parameter(name, value, x, [1]))[0]
+        for name, value in (("running_mean", running_mean), ("running_var", running_var))
+    )
+    if (mean is None) != (var is None):
+        raise ArgumentError("Give both `running_mean` and `running_var`, or neither.")
+    return mean, var
+
+
 def _moved(running: Array, statistic: Array, momentum: Array) -> Array:
     return basic.cast((1 - momentum) * running + momentum * statistic, running.dtype)
 
@@ -132,12 +144,7 @@ def batch_norm(
     towards them by `momentum`; they may both be `None`. Otherwise it uses the running ones.
     """
     x = _with_channels("batch_norm", input)
-    mean, var = (
-        None if value is None else real_floats(name, _parameter(name, value, x, [1]))[0]
-        for name, value in (("running_mean", running_mean), ("running_var", running_var))
-    )
-    if (mean is None) != (var is None):
-        raise ArgumentError("Give both `running_mean` and `running_var`, or neither.")
+    mean, var = _running(x, running_mean, running_var)
     wide, axes = basic.widened(x), basic.other_axes(x.ndim, [1])
     if training:
         count = basic.count_along(x.shape, axes)
@@ -157,3 +164,43 @@ def batch_norm(
         y = wide - basic.expand(basic.cast(mean, wide.dtype), x.shape, [1])
         y = y * basic.expand(scale, x.shape, [1])
     return _affine(y, x, [1], weight, bias), mean, var
+
+
+@op
+def instance_norm(
+    input: ArrayLike,
+    running_mean: ArrayLike | None = None,
+    running_var: ArrayLike | None = None,
+    weight: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+    use_input_stats: bool = True,
+    momentum: ArrayLike = 0.1,
+    eps: ArrayLike = 1e-5,
+) -> tuple[Array, Array | None, Array | None]:
+    """Standardise each channel of each example, then scale and shift it.
+
+    Like `batch_norm`, it returns `(y, running_mean, running_var)`. The running statistics may both
+    be `None`, and otherwise have moved by `momentum` towards the mean of the examples' statistics.
+    Without `use_input_stats` it uses the running ones, and returns them as they are.
+    """
+    x = _with_channels("instance_norm", input)
+    mean, var = _running(x, running_mean, running_var)
+    if not use_input_stats:
+        if mean is None:
+            raise ArgumentError(
+                "`instance_norm` needs running statistics, or else `use_input_stats=True`."
+            )
+        return batch_norm(x, mean, var, weight, bias, False, momentum, eps)
+    wide, axes = basic.widened(x), tuple(range(2, x.ndim))
+    count = basic.count_along(x.shape, axes)
+    if count == 1:
+        raise ShapeError(
+            f"`instance_norm` needs more than one value in each channel of an example, but got "
+            f"{x._type}. Its input is (batch, channels, ...): add a batch with `input[None]`."
+        )
+    if mean is not None and var is not None and x.size:
+        step, deviations = setting("momentum", momentum, wide.dtype), centred(wide, axes)
+        mean = _moved(mean, lane_mean(lane_mean(wide, axes), (0,)), step)
+        unbiased = basic.total(deviations * deviations, axes) / (count - 1)
+        var = _moved(var, lane_mean(unbiased, (0,)), step)
+    return _affine(_standardised(wide, axes, eps), x, [1], weight, bias), mean, var

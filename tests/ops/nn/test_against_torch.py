@@ -125,6 +125,38 @@ def attention(d):
     return "scaled_dot_product_attention", [q, k, v, mask], {**options, "enable_gqa": grouped}
 
 
+def instance_norm(d):
+    x, affine = d.real(d.one(1, 3), 2, *d.shape(1, 3)), [d.maybe(d.real(2)), d.maybe(d.real(2))]
+    running, eps = [Fixed(d.real(2)), Fixed(d.unit(2))], {"eps": d.one(1e-5, 0.3)}
+    return d.one(
+        ("instance_norm", [x, None, None, *affine], eps),
+        ("instance_norm", [x, *running, *affine, True, d.one(0.1, 0.7)], eps),
+        ("instance_norm", [x, *running, *affine, False], eps),
+    )
+
+
+def direction(d):
+    shape = d.shape(2, 3)
+    x, other = d.real(*shape), d.real(*d.one(shape, shape[1:], (*shape[:-1], 1)))
+    options = {"axis": d.one(0, 1, -1, (0, -1)), "eps": d.one(1e-12, 3.0)}
+    return d.one(
+        ("normalize", [x, d.one(1, 2, 3, 0.5, np.inf)], options),
+        ("cosine_similarity", [x, other], {"axis": d.one(0, 1, -1)}),
+    )
+
+
+def divergence(d):
+    shape = d.shape(1, 3)
+    x, y = d.real(*shape), d.unit(*shape)
+    options = d.one(d.reduction(), {"reduction": "batchmean"}, {"size_average": False})
+    huber = {**d.reduction(), "delta": d.one(1.0, 0.3, 2.5), "weight": d.maybe(d.unit(*shape))}
+    return d.one(
+        ("kl_div", [x, d.one(y, y[0, ...])], options),
+        ("kl_div", [x, np.log(y)], {**options, "log_target": True}),
+        ("huber_loss", [x, y], huber),
+    )
+
+
 def is_variable(x):
     return isinstance(x, np.ndarray) and x.dtype.kind == "f"
 
@@ -150,10 +182,13 @@ CASES = {
     label_loss: 24,
     pointwise_loss: 18,
     attention: 12,
+    instance_norm: 6,
+    direction: 10,
+    divergence: 12,
 }
 
 
-@pytest.mark.filterwarnings("ignore:size_average and reduce")
+@pytest.mark.filterwarnings("ignore:size_average and reduce", "ignore:reduction. 'mean' divides")
 @pytest.mark.parametrize(
     ("family", "seed"), [(family, seed) for family, count in CASES.items() for seed in range(count)]
 )
@@ -167,7 +202,7 @@ def test_value_and_gradients(family, seed):
     value, used = call(getattr(torch.nn.functional, name), args, renamed, leaves, torch.tensor)
     cotangent = draw.real(*value.shape)
     wanted = [value.detach(), *torch.autograd.grad(value, leaves, torch.tensor(cotangent))]
-    if name == "batch_norm":
+    if name in ("batch_norm", "instance_norm"):
         wanted += [x for x in used[1:3] if x is not None]
 
     @dg.defn

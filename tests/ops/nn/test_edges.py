@@ -144,6 +144,7 @@ def test_norms_survive_a_large_mean():
 @pytest.mark.parametrize("dtype", [dg.float16, dg.bfloat16, dg.float32])
 def test_dtypes_are_kept_and_nothing_becomes_float64(dtype):
     def layers(x, y, key, rate):
+        image, grid = x[None, None], x.reshape(1, 1, 3, 2)
         return [
             *(f(x) for f in (nn.relu, nn.gelu, nn.silu, nn.softplus, nn.elu, nn.softmax)),
             nn.layer_norm(x, 3, x[0]),
@@ -154,6 +155,16 @@ def test_dtypes_are_kept_and_nothing_becomes_float64(dtype):
             nn.binary_cross_entropy_with_logits(x, x),
             nn.smooth_l1_loss(x, 2 * x),
             nn.dropout(key, x, rate),
+            nn.dropout2d(key, image, rate),
+            nn.huber_loss(x, 2 * x, delta=rate),
+            nn.kl_div(x, x, reduction="batchmean"),
+            nn.normalize(x, eps=rate),
+            nn.cosine_similarity(x, x),
+            *nn.instance_norm(image, x[0, :1], x[1, :1], momentum=rate),
+            *(nn.interpolate(image, (4, 17), mode=mode) for mode in ("nearest", "area", "bicubic")),
+            *(nn.grid_sample(image, grid, mode, "reflection") for mode in ("nearest", "bicubic")),
+            nn.pad(x, (1, 1), value=rate),
+            nn.pixel_shuffle(nn.pixel_unshuffle(image[..., :2], 2), 2),
         ]
 
     args = dg.ones((2, 3), dtype), np.arange(2), dg.random.key(0), np.float32(0.1)
@@ -171,6 +182,38 @@ def test_dropout():
     assert_array_equal(dg.defn(nn.dropout)(key, x, 0.75), y)
     assert_array_equal(nn.dropout(key, x * NAN, 1.0), 0)
     assert_array_equal([nn.dropout(key, x, 0.0), nn.dropout(key, x, training=False)], [x, x])
+
+
+def test_dropout2d_draws_once_for_each_channel_of_each_example():
+    key, x = dg.random.key(0), np.random.default_rng(0).standard_normal((4, 5, 2, 3))
+    y, pull_back = dg.vjp(lambda x: nn.dropout2d(key, x, 0.75), x)
+    factors = np.asarray(nn.dropout(key, np.ones((4, 5)), 0.75))[..., None, None]
+    assert set(factors.flat) == {0, 4}
+    assert_array_equal([y, *pull_back(x)], [factors * x] * 2)
+    assert_array_equal(nn.dropout2d(key, x, training=False), x)
+
+
+@pytest.mark.parametrize(("log_target", "target"), [(False, [1.0, 0, 0]), (True, [0, -INF, -INF])])
+def test_kl_div_ignores_what_is_impossible(log_target, target):
+    def loss(pair):
+        return nn.kl_div(*pair, reduction="sum", log_target=log_target)
+
+    value, forward, reverse, hessian = jacobians(loss, np.array([[-0.5, -1, -INF], target]))
+    assert value == 0.5
+    assert_array_equal([forward, reverse], [[[-1, 0, 0], [1.5, 0, 0]]] * 2)
+    assert np.isfinite(hessian).all()
+
+
+def test_vectors_shorter_than_eps():
+    x, y = np.array([[0.0, 0], [0.3, 0.4]]), np.array([3.0, 4])
+    value, gradient = dg.value_and_grad(lambda x: nn.cosine_similarity(x, y, eps=2).sum())(x)
+    assert value == pytest.approx(0.25)
+    assert_allclose(gradient, [y / 10] * 2)
+
+
+def test_unit_vectors_at_the_ends_of_the_range():
+    assert_allclose(nn.normalize(np.float32([[3e30, 4e30]])), [[0.6, 0.8]], rtol=1e-6)
+    assert_array_equal(nn.normalize(np.float16([[0, 0], [0, 6e4]])), [[0, 0], [0, 1]])
 
 
 def test_attention_drops_its_weights():
