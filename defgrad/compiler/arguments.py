@@ -25,7 +25,7 @@ from defgrad.tracer.intake import SMALL_BYTES, WEAK_DTYPES, foreign_buffer, is_a
 
 _NUMBERS = {kind: (Type((), dtype), True) for kind, dtype in WEAK_DTYPES.items()}
 _ORDERS_FOR_JAX = 2
-_BY_VALUE = (str, bytes, int, float, complex, range, slice, np.generic, np.dtype, enum.Enum)
+BY_VALUE = (str, bytes, int, float, complex, range, slice, np.generic, np.dtype, enum.Enum)
 
 
 class Names(NamedTuple):
@@ -55,10 +55,15 @@ def _positional_names(parameters: Mapping[str, inspect.Parameter]) -> list[str]:
     return [name for name, p in parameters.items() if p.kind <= p.POSITIONAL_OR_KEYWORD]
 
 
+def argument_names(function: Callable[..., Any]) -> dict[int | str, str]:
+    """The name of each positional parameter, by its position."""
+    return dict(enumerate(_positional_names(parameters_of(function))))
+
+
 def named(
     function: Callable[..., Any], given: str | int | Iterable[str | int], option: str
 ) -> Names:
-    """The parameters of `function` that `static=` or `donate=` names."""
+    """The parameters of `function` that an option such as `static=` names."""
     items = [given] if isinstance(given, str | int) else list(given)
     parameters = parameters_of(function) if items else {}
     positional = _positional_names(parameters)
@@ -90,7 +95,7 @@ class Static:
 
     def __init__(self, value: Any) -> None:
         self.value = value
-        if isinstance(value, _BY_VALUE):
+        if isinstance(value, BY_VALUE):
             self.key: object = (type(value), repr(value))
         elif isinstance(value, types.MethodType | types.BuiltinMethodType):
             self.key = (id(value.__self__), getattr(value, "__func__", value.__name__))
@@ -117,15 +122,21 @@ class Arguments:
     __slots__ = (
         "borrows",
         "buffers",
+        "call",
         "foreign",
         "kinds",
         "leaves",
         "order",
         "overlaps",
+        "state",
         "structure",
     )
 
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], static: Names) -> None:
+        #: The caller's own objects, positional and by keyword.
+        self.call = args, kwargs
+        #: What the program that was found for the call has read of its state.
+        self.state: Any = None
         #: `None` if the call has only positional arguments, none of them a container.
         self.structure: tree.Structure | None = None
         #: Whether a buffer is memory that the caller can write to.
@@ -197,6 +208,10 @@ class Arguments:
         self.overlaps = aliasing.overlapping(self.leaves)
         return tuple((i, j, self.leaves[i] is self.leaves[j]) for i, j in self.overlaps)
 
+    def given(self, where: int | str) -> Any:
+        """The caller's own argument at a position or a keyword."""
+        return self.call[0][where] if isinstance(where, int) else self.call[1][where]
+
     def dynamic(self) -> list[int]:
         """The position among the leaves of each buffer."""
         return [i for i, kind in enumerate(self.kinds) if not isinstance(kind, Static)]
@@ -217,7 +232,7 @@ class Arguments:
 
     def labels(self, function: Callable[..., Any]) -> list[str]:
         """What the user calls each leaf, such as `params['w']`."""
-        names: dict[int | str, str] = dict(enumerate(_positional_names(parameters_of(function))))
+        names = argument_names(function)
         return [
             (names.get(where) or (f"arg{where}" if isinstance(where, int) else where.strip("<>")))
             + path

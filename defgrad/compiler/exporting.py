@@ -35,7 +35,7 @@ def _plain(structure: tree.Structure, leaves: Iterator[Any]) -> Any:
 def _export(
     function: Function[..., Any], args: tuple[Any, ...], platforms: Sequence[str]
 ) -> Exported:
-    program, arguments = function._prepare_for_one_run(args, {})
+    program, arguments = function._prepare_for_one_run(args, {}, "an exported function")
     program.results.require_fixed_shapes(program.name, "`export`")
     with outside_traces():
         run = standalone(optimise(program.graph, "any"))
@@ -87,7 +87,7 @@ def export(
         raise ArgumentError(f"`platforms` takes some of {PLATFORMS}, not {platforms!r}.")
     try:
         with without_host():
-            return _export(defn(f), args, names)
+            return _export(defn(f, mutates=()), args, names)
     except Exception as error:
         without_own_frames(error)
         raise

@@ -2,30 +2,40 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import dataclasses
 import functools
 import inspect
 import sys
 import types
-import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Generic, ParamSpec, Protocol, TypeVar, overload
 
 from defgrad.compiler import traces
-from defgrad.compiler.arguments import Arguments, Names, Static, named, with_whole_objects
+from defgrad.compiler.arguments import (
+    Arguments,
+    Names,
+    Static,
+    argument_names,
+    named,
+    with_whole_objects,
+)
 from defgrad.compiler.bridge import call_from_jax
 from defgrad.compiler.cache import executables
 from defgrad.compiler.cache.guards import Guards
 from defgrad.compiler.fast_path import MISSED
 from defgrad.compiler.lambda_captures import KEYWORD, passed_on, rebound
-from defgrad.compiler.program import CacheInfo, Program, record
+from defgrad.compiler.program import CacheInfo, Program, Recording, record
 from defgrad.compiler.stages import Compiled, traced_view
+from defgrad.compiler.state.reasons import lasting
+from defgrad.compiler.state.staging import emptied
+from defgrad.compiler.state.written_arguments import LostWrites, shared, unchanged, unshared
 from defgrad.compiler.subgraphs import private_copy
 from defgrad.compiler.varying import Varying, padded_call, parsed
 from defgrad.display.traced import Traced
-from defgrad.errors import TraceError, without_own_frames
-from defgrad.flow.calls import converted
+from defgrad.errors import ArgumentError, TraceError, without_own_frames
+from defgrad.flow.calls import adopt, converted
 from defgrad.flow.explicit import as_arrays
 from defgrad.flow.overloads import registry
 from defgrad.lowering.eager import clear_kernels
@@ -44,7 +54,7 @@ from defgrad.tracer.retracing import (
     Reason,
     retrying,
 )
-from defgrad.tracer.scope import Trace, outside_traces, state
+from defgrad.tracer.scope import outside_traces, state
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R", covariant=True)
@@ -76,7 +86,8 @@ class Function(Generic[_P, _R]):
         self._root = function
         #: The instance, if this is a method. It is an argument that no transform sees.
         self._receiver: tuple[Any, ...] = ()
-        self._static = self._donate = Names()
+        self._static = self._donate = self._mutates = Names()
+        self._lost_writes: LostWrites | None = None
         self._varying: Varying = ()
         if isinstance(function, types.MethodType):
             self._root, self._receiver = function.__func__, (Static(function.__self__),)
@@ -111,71 +122,90 @@ class Function(Generic[_P, _R]):
             return name
         if not (isinstance(known, Function) and known._root is self._root):
             known = self._root
-        settings = self._static, self._donate, self._varying
+        settings = self._static, self._donate, self._varying, self._mutates, bool(self._lost_writes)
         return _restore, (known, self._receiver, self._transforms, *settings)
 
     def _reaches(self) -> object:
         """What a caller's guards must watch in the place of this object."""
         return self._root, [x.value if isinstance(x, Static) else x for x in self._receiver]
 
-    def _apply(self, root: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        """Run the transformed function here, in the current trace."""
-        if KEYWORD in kwargs:
-            root = rebound(root, kwargs.pop(KEYWORD))  # type: ignore[arg-type]
+    def _apply(self, root: Callable[..., Any], kept: Names, /, *args: Any, **kwargs: Any) -> Any:
+        """Run the transformed function here, in the current trace. `kept` arguments are no copies."""
+        captured = kwargs.pop(KEYWORD, None)
+        function: Callable[..., Any] = converted(rebound(root, captured) if captured else root)
+        if self._lost_writes:
+            exempt = kept.joined(self._donate).joined(self._mutates)
+            function = functools.partial(self._lost_writes.call, function, exempt)
         count = len(self._receiver)
-        function: Callable[..., Any] = functools.partial(converted(root), *args[:count])
+        function = functools.partial(function, *args[:count])
+        if self._mutates and self._transforms:
+            function = functools.partial(unshared, function)
+            args, kwargs = shared(self._mutated(args, kwargs), args, kwargs)
         for transform in self._transforms:
             function = functools.partial(transform, function)
-        return function(*args[count:], **kwargs)
+        with unchanged(captured) if captured else contextlib.nullcontext():
+            return function(*args[count:], **kwargs)
+
+    def _mutated(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[int | str, str]:
+        """By position or keyword, the name of each argument in `mutates=` that a call has."""
+        names = argument_names(self._root) if self._mutates else {}
+        given = filter(self._mutates.holds, [*range(len(args)), *kwargs])
+        return {where: names.get(where, str(where)) for where in given}
 
     def _inline(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         given: dict[Any, Any] = dict([*enumerate(self._receiver + args), *kwargs.items()])
-        own = {
-            k: x for k, x in given.items() if not (isinstance(x, Static) or self._static.holds(k))
-        }
+        kept = self._static.joined(self._mutates).joined(self._bound)
+        own = {k: x for k, x in given.items() if not kept.holds(k)}
         # A call works on copies, but `checkpoint` only changes what is stored.
         if not (self._transforms and all(x.name == "checkpoint" for x in self._transforms)):
             own = dict(zip(own, private_copy([*own.values()]), strict=True))
         passed = {k: x.value if isinstance(x, Static) else x for k, x in given.items()} | own
         positional = [passed.pop(i) for i in range(len(self._receiver + args))]
-        return as_arrays(self._apply(self._root, *positional, **passed))
+        return as_arrays(self._apply(self._root, kept, *positional, **passed))
+
+    @property
+    def _bound(self) -> Names:
+        """The instance of a method that was bound before we got it. It is never taken apart."""
+        return Names(frozenset(i for i, x in enumerate(self._receiver) if isinstance(x, Static)))
 
     def _guards(
-        self, statics: list[tuple[str, Any]], passed: tuple[str, ...], trace: Trace
+        self, statics: list[tuple[str, Any]], passed: tuple[str, ...], recording: Recording
     ) -> Guards:
         root: Any = self._root
         watched = rebound(root, dict.fromkeys(passed)) if passed else root
-        reach = Reach([(self.__name__, watched), *statics])
-        reach.add_bindings(registry.users, registry.users)
-        copies = {id(watched.__globals__): root.__globals__} if passed else {}
-        return Guards(reach, trace, copies, passed)
+        places, parts = (x.places, x.watched) if (x := recording.state) else ([], [])
+        with emptied(places):
+            reach = Reach([(self.__name__, watched), *statics, ("the state", parts)])
+            reach.add_bindings(registry.users, registry.users)
+            copies = {id(watched.__globals__): root.__globals__} if passed else {}
+            return Guards(reach, recording.trace, copies, passed, set(places))
 
     def _trace(self, key: object, arguments: Arguments, passed: tuple[str, ...]) -> Program:
         cache, root, name = self._traces, self._root, f"`{self._name}`"
         stale = next(iter(cache.entries(key, arguments)), None)
+        changed = stale and (stale.changed(root) or stale.program.changed())
         labels, dynamic, origins = arguments.labels(root), arguments.dynamic(), arguments.origins()
         lessons, steady = Lessons(cache.lessons.get(key, ())), stale.scalars if stale else None
         pairs = zip(labels, arguments.kinds, strict=True)
         statics = [(label, x.value) for label, x in pairs if isinstance(x, Static)]
         with timed(f"Tracing {name}"), adopting():
-            run = functools.partial(self._apply, root)
-            recording = record(
-                run, arguments, labels, name, lessons, steady, [("", root), *statics]
-            )
-            guards = self._guards(statics, passed, recording.trace)
+            adopt(root)
+            run, roots = functools.partial(self._apply, root, self._bound), [("", root), *statics]
+            mutated = self._mutated(*arguments.call)
+            recording = record(run, arguments, labels, name, lessons, steady, roots, mutated)
+            guards = self._guards(statics, passed, recording)
         self._info.traces += 1
 
         donated = [p for p, i in enumerate(dynamic) if self._donate.holds(origins[i][0])]
         program = Program(recording, self._name, [labels[i] for i in dynamic], donated)
-        plain = isinstance(root, types.FunctionType)
-        traced = weakref.ref(root) if plain else None
-        closure = traces.closed_over(root, passed) if plain else []
+        program.suits(arguments)
         scalars = recording.trace[FloatConstants].embedded if steady is None else steady
-        entry = traces.Entry(program, guards, traced, closure, passed, scalars)
-        cache.add(key, arguments, lessons, entry)
+        entry = traces.entry_for(program, guards, root, passed, scalars)
+        cache.add(key, arguments, lasting(lessons), entry)
         reason = cache.note_arguments(root, entry, labels, arguments)
-        why = f"`{stale.changed(root) or 'an array of indices'}` changed" if stale else reason
-        log("trace", lambda: f"Traced {name}: {why}")
+        if changed and stale and stale.program.state and program.state:
+            cache.note_state(self._name, changed)
+        log("trace", lambda: f"Traced {name}: {f'`{changed}` changed' if changed else reason}")
         return program
 
     def _find(self, key: object, arguments: Arguments) -> Program | None:
@@ -192,10 +222,12 @@ class Function(Generic[_P, _R]):
     ) -> tuple[object, Arguments, tuple[str, ...]]:
         """A call's cache key, its arguments, and the names of the captures that have joined those."""
         captured = passed_on(self._root) if self._may_pass_on and not lessons else None
+        call = self._receiver + args, kwargs
         all_kwargs = {**kwargs, KEYWORD: captured} if captured else kwargs
         if lessons and _OBJECTS in lessons:
             args, all_kwargs = with_whole_objects((args, all_kwargs))
         arguments = Arguments(self._receiver + args, all_kwargs, self._static)
+        arguments.call = call
         key = (
             settings_key(),
             state.grad_enabled,
@@ -258,7 +290,9 @@ class Function(Generic[_P, _R]):
     def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         program, arguments = self._prepare(args, kwargs)
         if arguments.foreign:
-            return call_from_jax(*self._prepare_for_one_run(args, kwargs))
+            return call_from_jax(
+                *self._prepare_for_one_run(args, kwargs, "a function under JAX's transforms")
+            )
         try:
             return program.run(arguments, self._info)
         except Exception as error:
@@ -296,14 +330,14 @@ class Function(Generic[_P, _R]):
         return None
 
     def _prepare_for_one_run(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], user: str
     ) -> tuple[Program, Arguments]:
-        """A program that JAX will run, so that it cannot be repeated with more room."""
+        """A program that JAX will run, so that it can neither store nor be repeated with more room."""
         program, arguments = self._prepare(args, kwargs)
         bounds = NeedsBounds("JAX cannot run it again with more room")
         if program.guesses and self._learn(lambda _: [bounds], args, kwargs):
-            return self._prepare(args, kwargs)
-        return program, arguments
+            program, arguments = self._prepare(args, kwargs)
+        return program.without_state(user), arguments
 
     def _padded(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -348,7 +382,7 @@ class Function(Generic[_P, _R]):
     def compile(self, /, *args: Any, **kwargs: Any) -> Compiled[_R]:
         """Compile for such arguments now, without running. A `Spec` may stand for an array."""
         program, arguments = self._prepare_for_user(args, kwargs)
-        program.executable(program.captures + arguments.buffers, self._info)
+        program.executable(program.operands(arguments), self._info)
 
         def describe(*args: Any, **kwargs: Any) -> Arguments:
             return Arguments(self._receiver + args, kwargs, self._static)
@@ -385,23 +419,43 @@ def _restore(
     static: Names,
     donate: Names,
     varying: Varying = (),
+    mutates: Names | None = None,
+    warns: bool = False,
 ) -> Function[..., Any]:
     result: Function[..., Any] = Function(getattr(known, "_root", known))
     result._receiver = tuple(Static(x.value) if isinstance(x, Static) else x for x in receiver)
     result._transforms, result._static, result._donate = transforms, static, donate
-    result._varying = varying
+    result._varying, result._mutates = varying, mutates or Names()
+    result._lost_writes = LostWrites(result._root) if warns else None
     return result
 
 
 @overload
 def defn(
-    fn: Callable[_P, _T], *, static: _Named = (), donate: _Named = (), varying: _Axes = None
+    fn: Callable[_P, _T],
+    *,
+    static: _Named = (),
+    donate: _Named = (),
+    varying: _Axes = None,
+    mutates: _Named | None = None,
 ) -> Function[_P, _T]: ...
 @overload
 def defn(
-    fn: None = None, *, static: _Named = (), donate: _Named = (), varying: _Axes = None
+    fn: None = None,
+    *,
+    static: _Named = (),
+    donate: _Named = (),
+    varying: _Axes = None,
+    mutates: _Named | None = None,
 ) -> Callable[[Callable[_P, _T]], Function[_P, _T]]: ...
-def defn(fn: Any = None, *, static: _Named = (), donate: _Named = (), varying: _Axes = None) -> Any:
+def defn(
+    fn: Any = None,
+    *,
+    static: _Named = (),
+    donate: _Named = (),
+    varying: _Axes = None,
+    mutates: _Named | None = None,
+) -> Any:
     """Compile a function, method or lambda: bare, `@defn`, or with options.
 
     Arrays and Python numbers are traced, so a new value never recompiles. Python's `if`, `while`
@@ -412,6 +466,8 @@ def defn(fn: Any = None, *, static: _Named = (), donate: _Named = (), varying: _
         donate: Arguments whose memory the results may reuse. They cannot be read afterwards.
         varying: For some arguments, the axes whose lengths change between calls, such as
             `{"tokens": (0, 1)}`. A few compilations then serve all lengths.
+        mutates: Arguments whose changes the caller sees. A call works on copies of the others, and
+            warns once if it writes to one without returning it, unless this is given.
 
     >>> @dg.defn
     ... def halvings(x):
@@ -422,15 +478,32 @@ def defn(fn: Any = None, *, static: _Named = (), donate: _Named = (), varying: _
     >>> int(halvings(1000.0))
     10
     """
+    options: dict[str, Any] = {
+        "static": static,
+        "donate": donate,
+        "varying": varying,
+        "mutates": mutates,
+    }
     if fn is None:
-        return functools.partial(defn, static=static, donate=donate, varying=varying)
+        return functools.partial(defn, **options)
     if isinstance(fn, staticmethod | classmethod):
-        return type(fn)(defn(fn.__func__, static=static, donate=donate, varying=varying))
+        return type(fn)(defn(fn.__func__, **options))
     result: Function[..., Any] = copy.copy(fn) if isinstance(fn, Function) else Function(fn)
     result._static = result._static.joined(named(result._root, static, "static"))
     result._donate = result._donate.joined(named(result._root, donate, "donate"))
     result._varying = parsed(result._root, {} if varying is None else varying) + result._varying
     result._traces, result._info = traces.Traces(), CacheInfo()
+    if mutates is not None:
+        result._mutates = result._mutates.joined(named(result._root, mutates, "mutates"))
+        result._lost_writes = None
+    elif not isinstance(fn, Function):
+        result._lost_writes = LostWrites(result._root)
+    for name, _, _ in result._varying:
+        if result._mutates.holds(name):
+            raise ArgumentError(
+                f"`{name}` cannot be in both `varying=` and `mutates=`, since it is padded in a copy. "
+                "Return its new value instead."
+            )
     if inspect.isgeneratorfunction(result._root) or inspect.iscoroutinefunction(result._root):
         raise TraceError(
             f"`{result.__name__}` yields or awaits, but a compiled function returns once."

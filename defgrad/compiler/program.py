@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,11 +15,14 @@ from defgrad.compiler import donation
 from defgrad.compiler.arguments import Arguments, Static
 from defgrad.compiler.cache.executables import Build, build_for
 from defgrad.compiler.debug.nans import raise_for_nans
+from defgrad.compiler.state.staging import Stage, last_resort, staged
+from defgrad.compiler.state.stores import State
 from defgrad.compiler.subgraphs import Results, split_results
 from defgrad.flow.control.iteration import PythonLoops
 from defgrad.flow.control.unrolling import Unrolling, undone
 from defgrad.flow.session import run_user_code, trace_function
 from defgrad.ir import Graph, Literal, Type, prim
+from defgrad.ir.prune import prune, used_params
 from defgrad.ir.types import as_dtype, is_inexact
 from defgrad.lowering.devices import (
     given_to_numpy,
@@ -67,7 +72,7 @@ class KnownIndices(dict[int, Any]):
 
 
 class Recording(NamedTuple):
-    #: From (the captures, the arguments' buffers) to the arrays in the result.
+    #: From (the captures, the arguments' buffers, the state's) to (the result's arrays, the state's).
     graph: Graph
     captures: list[Array]
     results: Results
@@ -75,7 +80,8 @@ class Recording(NamedTuple):
     writes: bool
     trace: Trace
     #: Whether a length may outgrow its capacity.
-    guesses: bool = False
+    guesses: bool
+    state: State | None
 
 
 def _is_python_integer(leaf: Any) -> bool:
@@ -117,10 +123,18 @@ def record(
     lessons: Lessons,
     steady_scalars: set[Literal] | None,
     roots: list[tuple[str, Any]],
+    mutated: Mapping[int | str, str],
 ) -> Recording:
-    """Trace `run` on `arguments`, whose leaves have `names`, and add what that teaches to `lessons`."""
+    """Trace `run` on `arguments`, whose leaves have `names`, and add what that teaches to `lessons`.
+
+    `roots` reach all that outlives the call. `mutated` names the arguments whose writes are kept.
+    """
 
     def attempt(scope: Scope) -> Recording:
+        with staged([root for _, root in roots], scope) as stage:
+            return on_stage(scope, stage)
+
+    def on_stage(scope: Scope, stage: Stage) -> Recording:
         scope.trace[FloatConstants].steady, scope.order = steady_scalars, arguments.order
         scope.trace[Unrolling].roots = roots
         if _TICKET in lessons or replay.skips_hooks():
@@ -149,10 +163,12 @@ def record(
             else:
                 aliasing.link(leaves[i], [leaves[j]])
         args, kwargs = arguments.rebuild(leaves)
+        given: dict[Any, Any] = dict([*enumerate(args), *kwargs.items()])
+        stage.install({where: (name, given[where]) for where, name in mutated.items()})
         arrays, results = split_results(run_user_code(scope, lambda: run(*args, **kwargs)), scope)
         handles = (x for x in leaves if isinstance(x, Array) and x._scope is scope)
         writes = any(x._value.op is not prim.param for x in handles)
-        graph, captures = staging.close(scope, arrays)
+        (graph, captures), state = stage.close(arrays)
         needs, guesses = proven(graph, scope.trace[Rooms], NeedsBounds("") in lessons)
         if (
             _may_be_repeated(graph, scope.trace, arguments.is_padded)
@@ -161,9 +177,9 @@ def record(
             needs.append(_TICKET)
         if needs := [reason for reason in needs if reason not in lessons]:
             raise Retrace(*needs)
-        return Recording(graph, captures, results, writes, scope.trace, guesses)
+        return Recording(graph, captures, results, writes, scope.trace, guesses, state)
 
-    recording = trace_function(attempt, lessons, label)
+    recording = trace_function(attempt, lessons, label, lambda error: last_resort(lessons))
     graph = rolled(recording.graph, recording.trace[PythonLoops])
     if "promotion" in options().log:
         _log_promotions(graph)
@@ -181,7 +197,7 @@ class Program:
         flags = zip(tree.taken_as_numpy(self.results.structure), self.results.statics, strict=True)
         self._given_away = np.flatnonzero([flag for flag, x in flags if x is None]).tolist()
         self._indices = recording.trace[KnownIndices]
-        self.writes = recording.writes
+        self.writes, self.state = recording.writes, recording.state
         self.guesses, self.printed = recording.guesses, recording.trace[replay.Ticket].printed
         self._rolled, self._rooms = recording.trace[Unrolling].rolled, recording.trace[Rooms]
         self._assumptions = recording.trace[Assumptions]
@@ -190,16 +206,17 @@ class Program:
         self.captures = [on_default_device(x._value) for x in recording.captures]
         #: The name of each parameter.
         self.labels = [f"captured{i}" for i in range(len(self.captures))] + labels
+        self.labels += filter(None, self.state.names if self.state else ())
         #: The positions among the arguments' buffers of those that outputs may reuse.
         self._donated = donation.reusable(
             self.graph, len(self.captures), () if options().debug_nans or self.guesses else donated
         )
         self._debugs = options().debug_nans
-        self._outputs = list(zip(self.graph.out_types, self.results.weak, strict=True))
+        weak = self.results.weak + (self.state.weak if self.state else [])
+        self._outputs = list(zip(self.graph.out_types, weak, strict=True))
         #: The type of the result and whether it is weak, if it is just one array.
-        self.only_result = (
-            self._outputs[0] if self.results.structure is tree.LEAF and self._outputs else None
-        )
+        is_one = self.results.structure is tree.LEAF and self.results.weak
+        self.only_result = self._outputs[0] if is_one else None
         self._moves = [
             (i, x.attrs["target"].value)
             for i, x in enumerate(self.graph.outputs)
@@ -209,10 +226,32 @@ class Program:
         self._executables: dict[object, Executable] = {}
 
     def suits(self, arguments: Arguments) -> bool:
-        """Whether `arguments` have the indices that were compiled in."""
-        return all(
+        """Whether the state, and the indices that were compiled in, are right. It reads the state."""
+        arguments.state = self.state and self.state.read(arguments)
+        return (self.state is None or arguments.state is not None) and all(
             np.array_equal(x, np.asarray(arguments.leaves[i])) for i, x in self._indices.items()
         )
+
+    def changed(self) -> str:
+        """What has changed, if the guards hold and yet the program does not suit a call."""
+        return (self.state and self.state.changed()) or "an array of indices"
+
+    def operands(self, arguments: Arguments) -> list[Any]:
+        """The buffer for each parameter."""
+        return self.captures + arguments.buffers + (arguments.state.buffers if self.state else [])
+
+    def without_state(self, user: str) -> Program:
+        """This program for a `user` that can store nothing."""
+        if (state := self.state) is None:
+            return self
+        count, alone = len(self.results.weak), copy.copy(self)
+        graph = prune(self.graph, [i < count for i in range(len(self.graph.outputs))])
+        first = len(graph.params) - sum(map(bool, state.names))
+        state.require_needless(
+            self.name, user, compress(self.labels[first:], used_params(graph)[first:])
+        )
+        alone.graph, alone.state = Graph(graph.params[:first], graph.outputs, graph.effects), None
+        return alone
 
     def remedies(self, error: Exception) -> list[Reason]:
         """What to learn from a run that has met a limit, if it can be repeated."""
@@ -237,22 +276,26 @@ class Program:
         return executable
 
     def run(self, arguments: Arguments, info: CacheInfo) -> Any:
+        if self.state:
+            self.state.require_writable(arguments.state, arguments)
         if self._donated:
             donation.hand_over(arguments, self._donated, self.name)
-        buffers = self.captures + arguments.buffers
+        buffers = self.operands(arguments)
         executable = self.executable(buffers, info)
         if self._has_ticket:
             with replay.running() as ticket:
                 outputs = executable([ticket, *buffers[1:]])
         else:
             outputs = executable(buffers)
-        if arguments.borrows:
+        if arguments.borrows or (self.state and arguments.state.borrows):
             # XLA may be reading the caller's memory.
             wait_for(outputs[:1])
         if self._debugs:
             raise_for_nans(self.graph, self.labels, buffers, outputs)
         for i, target in self._moves:
             outputs[i] = moved(outputs[i], target)
+        if self.state:
+            self.state.commit(arguments.state, self._arrays(outputs)[len(self.results.weak) :])
         return self.result(outputs)
 
     def plain_executable(self) -> Executable | None:
@@ -264,6 +307,7 @@ class Program:
             self.concrete,
             self.writes,
             self._indices,
+            self.state,
         )
         if any(needs) or self._has_ticket:
             return None
@@ -271,12 +315,13 @@ class Program:
             None if self._is_anywhere else (None,) * len(self.graph.params)
         )
 
+    def _arrays(self, outputs: list[Any]) -> list[Array]:
+        return [Array(x, *kind, None, True) for x, kind in zip(outputs, self._outputs, strict=True)]
+
     def result(self, outputs: list[Any]) -> Any:
         if self.only_result:
             return Array(outputs[0], *self.only_result, None, True)
-        arrays = [
-            Array(x, *kind, None, True) for x, kind in zip(outputs, self._outputs, strict=True)
-        ]
+        arrays = self._arrays(outputs)
         for i in self._given_away:
             arrays[i] = given_to_numpy(outputs[i])  # type: ignore[call-overload]
         return self.results.filled(arrays)

@@ -33,11 +33,12 @@ def _view(program: Program, graph: Graph, build: Build) -> Traced:
         return Details(build.optimised, build.stablehlo(), flops, executable.temp_bytes)
 
     outputs = program.results.filled(Spec(*type) for type in graph.out_types)
-    return Traced(graph, program.name, program.labels, outputs, details)
+    stored = program.state.stored_names if program.state else []
+    return Traced(graph, program.name, program.labels, outputs, stored, details)
 
 
 def traced_view(program: Program, arguments: Arguments) -> Traced:
-    return _view(program, program.graph, program.build(program.captures + arguments.buffers))
+    return _view(program, program.graph, program.build(program.operands(arguments)))
 
 
 def _signature(arguments: Arguments) -> list[tuple[object, object]]:
@@ -58,7 +59,7 @@ class Compiled(Generic[_R]):
     ) -> None:
         self._function, self._describe, self._program = function, describe, program
         self._expected = _signature(expected)
-        self._build = program.build(program.captures + arguments.buffers)
+        self._build = program.build(program.operands(arguments))
         self._executable = self._build.executable(program.name)[0]
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> _R:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
-from defgrad.errors import ShapeError, TraceError
+from defgrad.errors import ArgumentError, ShapeError, TraceError
 from defgrad.flow.control.iteration import PythonLoops
 from defgrad.flow.mutation import uses
+from defgrad.flow.mutation.escapes import Escapes
 from defgrad.flow.session import run_user_code
 from defgrad.ir import Graph
+from defgrad.ir.prune import prune, restrict, used_params, without_effects
 from defgrad.ops.core.constancy import grad_mode
 from defgrad.ops.core.padded import Opened, opened
 from defgrad.passes.pipeline import prepare, rolled
@@ -91,22 +94,64 @@ def private_copy(value: Any) -> Any:
     return result
 
 
+class Shared:
+    """Carries an argument in `mutates=` through transforms, which would otherwise copy it."""
+
+    def __init__(self, value: Any, name: object) -> None:
+        self.value, self.name = value, name
+
+    def _reaches(self) -> object:
+        return self.value
+
+    def refuse(self, verb: str) -> NoReturn:
+        raise ArgumentError(
+            f"`{self.name}` is in `mutates=`, so it cannot be {verb}. Let the function return its new "
+            "value instead."
+        )
+
+
 class Subgraph(NamedTuple):
-    #: From (the captures, the inputs) to the arrays in the result.
+    #: From (the captures, the inputs) to the arrays in the result, and then those of `escapes`.
     graph: Graph
     captures: list[Array]
     results: Results
+    escapes: Escapes
+
+    def without_escapes(self) -> staging.Closure:
+        graph, count = self.graph, len(self.results.weak)
+        if not self.escapes:
+            return staging.Closure(graph, self.captures)
+        graph = prune(graph, [i < count for i in range(len(graph.outputs))])
+        used = tuple(x or i >= len(self.captures) for i, x in enumerate(used_params(graph)))
+        narrow = restrict(graph, used, (True,) * count)
+        return staging.Closure(narrow, list(itertools.compress(self.captures, used)))
+
+    def store_at(self, inputs: Sequence[Array]) -> None:
+        """Store what the function would for `inputs`, without its checks and hooks."""
+        if self.escapes:
+            flags = [i >= len(self.results.weak) for i in range(len(self.graph.outputs))]
+            graph = prune(without_effects(self.graph), flags)
+            self.escapes.deliver(staging.inline(graph, [*self.captures, *inputs]))
 
 
 def trace_subgraph(
-    run: Callable[[list[Array]], Any], inputs: Sequence[Array], label: str, order: int = 0
+    run: Callable[[list[Array]], Any],
+    inputs: Sequence[Array],
+    label: str,
+    order: int = 0,
+    repeats: bool = False,
 ) -> Subgraph:
-    """Trace `run` on parameters like `inputs`, for a transform that takes `order` derivatives."""
+    """Trace `run` on parameters like `inputs`, for a transform that takes `order` derivatives.
+
+    If it `repeats`, the transform runs it many times.
+    """
     for x in inputs:
         doubts.settle(x)
     with staging.opened(Kind.FUNCTION, label) as scope, grad_mode(True):
         scope.order += order
         params = [staging.parameter(x._type, x._weak) for x in inputs]
-        arrays, results = split_results(run_user_code(scope, lambda: run(params)), scope)
-        graph, captures = staging.close(scope, arrays)
-    return Subgraph(prepare(rolled(graph, scope.trace[PythonLoops])), captures, results)
+        scope.repeats |= repeats
+        with Escapes(run, scope) as escapes:
+            arrays, results = split_results(run_user_code(scope, lambda: run(params)), scope)
+            graph, captures = staging.close(scope, arrays + escapes.find())
+    return Subgraph(prepare(rolled(graph, scope.trace[PythonLoops])), captures, results, escapes)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import threading
+import types
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from defgrad.compiler.arguments import Arguments
 from defgrad.compiler.cache.guards import Guards, same_value
 from defgrad.compiler.fast_path import fast_path_for
 from defgrad.compiler.program import Program
-from defgrad.flow.mutation.places import Variable
+from defgrad.flow.mutation.places import Place, Variable
 from defgrad.ir import Literal, Type
 from defgrad.source import user_source, warn_at
 from defgrad.tracer.retracing import Lessons
@@ -43,19 +44,37 @@ class Entry(NamedTuple):
     passed_on: tuple[str, ...]
     #: The float constants in the program.
     scalars: set[Literal]
+    #: The variables in the closure of `root` that the program stores to.
+    stored: list[Place]
 
     def changed(self, root: Any) -> str | None:
         if self.root is not None and self.root() is not root:
+            for place in self.stored:
+                if not any(cell is place.holder for cell in root.__closure__):
+                    return place.label
             for (name, old), (_, new) in zip(
                 self.closure, closed_over(root, self.passed_on), strict=True
             ):
-                if not same_value(old, new):
+                if not same_value(old, new) and all(x.label != name for x in self.stored):
                     return name
         return self.guards.changed()
 
     def is_of(self, root: Any) -> bool:
         """Whether `root` is the function that was traced, or one made afresh that reads the same."""
         return self.root is None or self.root() is root or self.changed(root) is None
+
+
+def entry_for(
+    program: Program, guards: Guards, root: Any, passed_on: tuple[str, ...], scalars: set[Literal]
+) -> Entry:
+    if not isinstance(root, types.FunctionType):
+        return Entry(program, guards, None, [], passed_on, scalars, [])
+    cells = set(map(id, root.__closure__ or ()))
+    stored = (
+        [x for x in program.state.all_places() if id(x.holder) in cells] if program.state else []
+    )
+    closure = closed_over(root, passed_on)
+    return Entry(program, guards, weakref.ref(root), closure, passed_on, scalars, stored)
 
 
 class _History(NamedTuple):
@@ -81,6 +100,7 @@ class Traces:
         self._derived: dict[object, Traces] = {}
         #: One for each of the latest functions that share this cache, newest first.
         self._histories: list[_History] = []
+        self._changes_of_state: collections.Counter[str] = collections.Counter()
         _everything.add(self)
 
     def derived(self, transform: object) -> Traces:
@@ -149,7 +169,19 @@ class Traces:
             )
         return changes[0]
 
+    def note_state(self, name: str, label: str) -> None:
+        """A change of the state in `label` has cost a trace. Warn if that goes on."""
+        self._changes_of_state[label] += 1
+        if self._changes_of_state[label] + 1 == _TRACES_BEFORE_WARNING:
+            warn_at(
+                user_source(),
+                f"`{name}` has been traced {_TRACES_BEFORE_WARNING} times, because it changes "
+                f"`{label}`. State is compiled in if its shape or length changes, or if tracing needs "
+                "its value. Keep it in arrays of fixed shapes, and do nothing to a list but append.",
+            )
+
     def clear(self) -> None:
+        self._changes_of_state.clear()
         self._entries, self.lessons, self._integers = collections.OrderedDict(), {}, {}
         self._last_found = self.fast_path = None
         self._histories, self.exact = [], set()

@@ -73,10 +73,12 @@ class Traced:
         name: str,
         labels: Sequence[str],
         outputs: Any,
+        stored: Sequence[str],
         details: Callable[[], Details],
     ) -> None:
+        """The last outputs are stored in the places that `stored` names."""
         self._graph, self._name, self._labels = graph, name, labels
-        self._outputs, self._details = outputs, details
+        self._outputs, self._stored, self._details = outputs, stored, details
 
     @property
     def outputs(self) -> Any:
@@ -109,7 +111,7 @@ class Traced:
             for name, leaf in zip(tree.paths(structure, "result"), leaves, strict=True)
             if isinstance(leaf, Spec)
         ]
-        return folded(diagram_of(graph or self._graph, self._labels, names), most)
+        return folded(diagram_of(graph or self._graph, self._labels, [*names, *self._stored]), most)
 
     def to_networkx(self, max_nodes: int | None = None) -> Any:
         """The picture's graph as a `networkx.DiGraph`, with the insides of loops and branches.

@@ -22,6 +22,7 @@ from defgrad.flow.headroom import roomy
 from defgrad.flow.mutation import snapshots, uses
 from defgrad.flow.mutation.growing import GrowingList
 from defgrad.flow.mutation.subscripts import mentions_traced
+from defgrad.flow.mutation.unread import require_read
 from defgrad.flow.overloads import failures, refusals, registry, type_queries
 from defgrad.flow.overloads.builtin_functions import python_numbers
 from defgrad.ops.core import basic, doubts
@@ -214,6 +215,7 @@ def callee(function: Any) -> Any:
 
 def _note_arguments(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     """Tell `uses` what a function that is not converted will read."""
+    require_read(args)
     owner = function.__self__ if isinstance(function, _METHODS) else None
     name = getattr(function, "__name__", "") if isinstance(function, _FUNCTIONS) else ""
     is_builtin = isinstance(owner, types.ModuleType | None) and vars(builtins).get(name) is function
@@ -309,15 +311,17 @@ def _adapted(function: Any) -> Any:
     return conversion.users_method(function, "__call__") or _foreign(function, type(function))
 
 
-def converted(function: _F) -> _F:
-    """`function`, which the user handed to us, ready to be traced.
-
-    If it belongs to an installed package, that package is the user's own for this trace.
-    """
-    if not callable(function):
-        raise TraceError(f"Expected a function, but got this {type(function).__name__}.")
+def adopt(function: object) -> None:
+    """If `function` belongs to an installed package, that package is the user's own for this trace."""
     code = getattr(getattr(function, "__func__", function), "__code__", None)
     package = installed_package(code.co_filename) if isinstance(code, types.CodeType) else None
     if package and package not in registry.LIBRARIES and adoption.packages is not None:
         adoption.packages.add(package)
+
+
+def converted(function: _F) -> _F:
+    """`function`, which the user handed to us, ready to be traced."""
+    if not callable(function):
+        raise TraceError(f"Expected a function, but got this {type(function).__name__}.")
+    adopt(function)
     return callee(function)  # type: ignore[no-any-return]

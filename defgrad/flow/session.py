@@ -18,6 +18,8 @@ from defgrad.flow.control.outcomes import (
 from defgrad.flow.control.raising import Raising
 from defgrad.flow.control.unrolling import Unrolling, undone
 from defgrad.flow.mutation import streams
+from defgrad.flow.mutation.escapes import Escapes
+from defgrad.flow.mutation.lasting import watched
 from defgrad.flow.overloads.text import Printed
 from defgrad.ir.prune import prune
 from defgrad.source import adopting
@@ -63,8 +65,16 @@ def run_user_code(scope: Scope, function: Callable[[], _R]) -> _R:
     return result
 
 
-def trace_function(attempt: Callable[[Scope], _R], lessons: Lessons, label: str) -> _R:
-    """Call `attempt` in the outermost scope of a new trace, and again for as long as that teaches."""
+def trace_function(
+    attempt: Callable[[Scope], _R],
+    lessons: Lessons,
+    label: str,
+    last_resort: Callable[[Exception], list[Reason]] = lambda error: [],
+) -> _R:
+    """Call `attempt` in the outermost scope of a new trace, and again for as long as that teaches.
+
+    `last_resort` gives the reasons to try for an error that nothing else explains.
+    """
     trace = Trace(lessons)
 
     def once() -> _R:
@@ -87,7 +97,8 @@ def trace_function(attempt: Callable[[Scope], _R], lessons: Lessons, label: str)
         if branched := trace[Raising].branched.difference(lessons):
             return [dataclasses.replace(x, text=summary(error)) for x in branched]
         # A library may insist on a real `int` without ever asking ours for its value.
-        return [] if isinstance(error, Error | NameError) else [*trace[IntegerArguments].values()]
+        integers = [] if isinstance(error, Error | NameError) else trace[IntegerArguments].values()
+        return [*integers] or last_resort(error)
 
     try:
         return retrying(once, lessons, remedy, label)
@@ -98,17 +109,22 @@ def trace_function(attempt: Callable[[Scope], _R], lessons: Lessons, label: str)
 def run_once(function: Callable[[], _R], label: str) -> _R:
     """Trace `function`, which takes no arguments, and run it."""
 
-    def attempt(scope: Scope) -> tuple[list[Any], tree.Structure, list[int], staging.Closure]:
-        leaves, structure = tree.flatten(run_user_code(scope, function))
-        traced = [i for i, leaf in enumerate(leaves) if is_traced(leaf)]
-        return leaves, structure, traced, staging.close(scope, [leaves[i] for i in traced])
+    def attempt(scope: Scope) -> tuple[Any, Escapes, staging.Closure]:
+        with watched(function, scope), Escapes(function, scope) as escapes:
+            leaves, structure = tree.flatten(run_user_code(scope, function))
+            outputs = [*filter(is_traced, leaves), *escapes.find()]
+            return (leaves, structure), escapes, staging.close(scope, outputs)
 
     try:
         with adopting():
-            leaves, structure, traced, (graph, captures) = trace_function(attempt, Lessons(), label)
+            result, escapes, (graph, captures) = trace_function(attempt, Lessons(), label)
     except Exception as error:
         raise without_own_frames(error) from error.__cause__
-    if traced or graph.effects:
-        for i, result in zip(traced, staging.call(prune(graph), captures), strict=True):
-            leaves[i] = result._detached(leaves[i]._weak)
+    leaves, structure = result
+    if graph.outputs or graph.effects:
+        outputs = staging.call(prune(graph), captures)
+        traced = [i for i, leaf in enumerate(leaves) if is_traced(leaf)]
+        for i, output in zip(traced, outputs, strict=False):
+            leaves[i] = output._detached(leaves[i]._weak)
+        escapes.deliver(outputs)
     return tree.unflatten(structure, leaves)  # type: ignore[no-any-return]

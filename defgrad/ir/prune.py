@@ -90,6 +90,12 @@ def prune(graph: Graph, outputs: Sequence[bool] | None = None) -> Graph:
     return restrict(graph, (True,) * len(graph.params), flags)
 
 
+def used_params(graph: Graph) -> Flags:
+    """For each parameter, whether a node or an output reads it."""
+    read = {*graph.outputs, *(operand for node in graph.nodes for operand in node.inputs)}
+    return tuple(param in read for param in graph.params)
+
+
 @per_graph
 def without_effects(graph: Graph) -> Graph:
     """`graph` without its checks and hooks, for when it is run a second time."""

@@ -24,12 +24,19 @@ from defgrad.tracer import doubts, intake
 from defgrad.tracer.array import Array, concrete, is_traced
 from defgrad.tracer.bind import bind
 from defgrad.tracer.lifting import as_traced
-from defgrad.tracer.scope import Kind, state, traced_state
+from defgrad.tracer.scope import state, traced_state
 
 
 class Writes:
     #: How many times the traced code has changed something in place.
     count = 0
+
+    @staticmethod
+    def announce(array: Any, is_traced: bool) -> None:
+        """Called before a write to an array that may outlive the trace.
+
+        The compiler replaces it, in order to make such an array part of the function's state.
+        """
 
 
 class Window(NamedTuple):
@@ -181,7 +188,8 @@ def put(x: Array, contents: Contents) -> None:
     """Change the handle itself, and tell the branch or loop that is being traced."""
     scope = state.scope
     if scope is not None and x._born < scope.opened and not scope.rewriting:
-        if scope.kind is not Kind.CONTROL:
+        if not scope.passes_writes:
+            scope.trace[Writes].announce(x, True)
             raise TraceError(
                 f"This would change a {x._type} from outside {scope.label}, which works on copies. "
                 "Write to a `.copy()` of it, and return that."

@@ -76,6 +76,10 @@ class Array(Operators):
         """This, or a container of ordinary arrays that stands for it outside its graph."""
         return self
 
+    def _handles(self) -> list[Array]:
+        """This or, if its lengths are traced, the very handles that it is made of."""
+        return [self]
+
     def _unpadded(self, fill: Any) -> Array:
         """This or, if its lengths are traced, an ordinary array that has `fill` beyond them."""
         return self

@@ -14,7 +14,7 @@ from defgrad.errors import TraceError
 from defgrad.ir import Expr, prim
 from defgrad.ir.dataflow import bits, sources
 from defgrad.source import user_source
-from defgrad.tracer.retracing import NeedsIndices, NeedsInteger, Retrace
+from defgrad.tracer.retracing import NeedsIndices, Reason, Retrace
 from defgrad.tracer.scope import Scope, state, traced_state
 
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ _EQUIVALENTS = {
 }
 
 
-class IntegerArguments(dict[Expr, NeedsInteger]):
+class IntegerArguments(dict[Expr, Reason]):
     """The parameters that stand for Python ints and bools, each with the reason to give that up."""
 
 

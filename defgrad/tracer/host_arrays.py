@@ -133,12 +133,14 @@ def promote(buffer: NDArray[Any], name: str = "") -> NoReturn:
     """Trace again with one of our arrays in the place of `buffer`, or say why that cannot be."""
     known = traced_state(HostArrays)
     birth = known.birth(owner(buffer))
+    traced_state(Writes).announce(buffer, True)
     if birth and birth.site and birth.site not in known.promoted:
         raise Retrace(NeedsOwnArray("a NumPy array gets traced data", birth.site, birth.memory))
     raise TraceError(
         f"This would write traced data into the NumPy array {f'`{name}` ' if name else ''}of shape "
-        f"{buffer.shape}, which was not made by the traced code, so its other names would miss the "
-        "write. Write to a copy, `x = dg.array(x)`, and return it."
+        f"{buffer.shape}, which the traced code did not make, and which something holds that cannot "
+        "be given a traced array: a library's object, a default, or an argument in `static=`. Keep it "
+        "in a variable, an attribute or a container. Or write to a copy, `x = dg.array(x)`."
     )
 
 
@@ -156,6 +158,7 @@ def before_write(buffer: NDArray[Any], traced: bool) -> None:
     known, memory = traced_state(HostArrays), owner(buffer)
     if traced or known.aliased.get(id(memory)):
         promote(buffer)
+    traced_state(Writes).announce(buffer, False)
     traced_state(Writes).count += 1
     known.unwritten.clear()
     birth = known.birth(memory)

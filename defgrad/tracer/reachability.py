@@ -15,7 +15,7 @@ import re
 import sys
 import types
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -95,7 +95,7 @@ def is_user_class(cls: type) -> bool:
     return _is_user_module(sys.modules.get(cls.__module__))
 
 
-def _is_plain(value: object) -> bool:
+def is_plain(value: object) -> bool:
     """Whether the state of `value` is in attributes that only the code that we see reads."""
     return isinstance(value, types.SimpleNamespace) or is_user_class(type(value))
 
@@ -108,6 +108,8 @@ class Binding(NamedTuple):
     label: str
     #: Whether it belongs to a module or a class.
     is_global: bool
+    #: The class whose namespace it is, which cannot be assigned to directly.
+    cls: type | None = None
 
 
 class Closed(NamedTuple):
@@ -126,8 +128,10 @@ class Reach:
         roots: Iterable[tuple[str, Any]],
         longest: int | None = None,
         every_attribute: bool = False,
+        skipped: Container[int] = (),
     ) -> None:
-        """Collections of more than `longest` items are left in `closed`."""
+        """Collections of more than `longest` items are left in `closed`. `skipped` has ids."""
+        self._skipped = skipped
         self._longest, self._is_watching = longest, longest is not None
         self.closed: dict[int, Closed] = {}
         self.cells: list[tuple[types.CellType, str]] = []
@@ -142,6 +146,8 @@ class Reach:
         #: The objects of libraries, whose state cannot be walked attribute by attribute, by id.
         self.opaque: dict[int, tuple[Any, str]] = {}
         self.functions: list[types.FunctionType] = []
+        #: The ids of what libraries' closures and objects hold, such as their caches.
+        self.private: set[int] = set()
 
         #: Every way in which each object was reached, by its id.
         self.labels: dict[int, set[str]] = collections.defaultdict(set)
@@ -179,6 +185,10 @@ class Reach:
         self.whole.update(whole)
         self.walk([("", None)])
 
+    def objects(self) -> dict[int, Any]:
+        """All that has been reached, by id."""
+        return self._seen
+
     @property
     def reflects(self) -> bool:
         """Whether the code can read attributes that it does not spell."""
@@ -204,7 +214,7 @@ class Reach:
         return True
 
     def _visit(self, label: str, value: Any) -> None:
-        if type(value) in _ATOMS:
+        if type(value) in _ATOMS or id(value) in self._skipped:
             return
         self.labels[id(value)].add(label)
         if not self._first_time(value):
@@ -249,13 +259,14 @@ class Reach:
         if isinstance(value, dict | list | tuple | collections.deque):
             items = value.values() if isinstance(value, dict) else value
             if not set(map(type, items)) <= _ATOMS:
+                self.private.update(map(id, items) if id(value) in self.private else ())
                 keys = value.keys() if isinstance(value, dict) else range(len(value))
                 self._pending += [(f"{label}[{k!r}]", v) for k, v in zip(keys, items, strict=True)]
         if isinstance(value, dict | set | frozenset) and not set(map(type, value)) <= _ATOMS:
             self._pending += [(f"an item of {label}", key) for key in value]
         if isinstance(value, _WRAPPERS):
             self.whole.add(id(value))
-        elif not (isinstance(value, (*_COLLECTIONS, tuple)) or _is_plain(value)):
+        elif not (isinstance(value, (*_COLLECTIONS, tuple)) or is_plain(value)):
             self.opaque[id(value)] = value, label
         if hasattr(type(value), "_reaches"):
             self._pending.append((label, value._reaches()))
@@ -275,6 +286,8 @@ class Reach:
                     self._pending.append((name, cell.cell_contents))
                 except ValueError:
                     continue
+                if not is_user_file(code.co_filename):
+                    self.private.add(id(cell.cell_contents))
         if not is_user_file(code.co_filename):
             return
         names = names_in(code)
@@ -299,13 +312,14 @@ class Reach:
     ) -> None:
         if (id(owner), name) not in self._seen_entries:
             self._seen_entries.add((id(owner), name))
-            self.entries.append(Binding(namespace, name, label, is_global))
+            cls = owner if isinstance(owner, type) else None
+            self.entries.append(Binding(namespace, name, label, is_global, cls))
             self._pending.append((label, namespace.get(name)))
 
     def _visit_attributes(self, owner: Any, label: str) -> None:
         namespace = getattr(owner, "__dict__", None)
         is_global = isinstance(owner, type | types.ModuleType)
-        plain = _is_plain(owner) or isinstance(owner, _WRAPPERS)
+        plain = is_plain(owner) or isinstance(owner, _WRAPPERS)
         everything = (plain or isinstance(owner, type)) and self.reflects
         everything |= (plain or is_global) and id(owner) in self.whole
         if isinstance(namespace, Mapping):
@@ -325,6 +339,8 @@ class Reach:
             key = namespace if isinstance(owner, types.ModuleType) else owner
             for name in names:
                 self._add_entry(key, namespace, name, f"{label}.{name}", is_global)
+            if not (plain or is_global):
+                self.private.update(id(namespace.get(name)) for name in names)
         if plain and not is_global:
             self._visit_slots(owner, label, everything)
 

@@ -67,6 +67,10 @@ class Scope(Builder):
         self.source: Source | None = parent.source if parent else None
         #: How many more times the code being traced can be differentiated.
         self.order: int = parent.order if parent else 0
+        #: Whether it may write to the arrays of outer scopes, since someone passes the writes on.
+        self.passes_writes = kind is Kind.CONTROL
+        #: Whether it is, or is inside, a function that runs many times, as one under `vmap` does.
+        self.repeats: bool = bool(parent and parent.repeats)
         #: The parameter that stands for each value from an outer scope, by the value's identity.
         self.captured: dict[object, Expr] = {}
         #: The value that each of those parameters stands for.

@@ -81,11 +81,11 @@ def _sorted_keys(keys: tuple[Any, ...]) -> tuple[Any, ...]:
         return tuple(sorted(keys, key=lambda key: (type(key).__name__, repr(key))))
 
 
-def _is_cached_property(kind: type, name: str) -> bool:
+def is_cached_property(kind: type, name: str) -> bool:
     return isinstance(getattr(kind, name, None), functools.cached_property)
 
 
-def _open(node: Any) -> tuple[Any, Any, Sequence[Any]] | None:
+def opened(node: Any) -> tuple[Any, Any, Sequence[Any]] | None:
     """(kind, extra, children) of a container, or `None` for a leaf."""
     kind = type(node)
     if kind is tuple or kind is list:
@@ -113,13 +113,13 @@ def _open(node: Any) -> tuple[Any, Any, Sequence[Any]] | None:
     if dataclasses.is_dataclass(kind):
         fields = [field.name for field in dataclasses.fields(kind) if hasattr(node, field.name)]
         # A cached property is left out, so that it is computed again from the new fields.
-        others = [x for x in getattr(node, "__dict__", ()) if not _is_cached_property(kind, x)]
+        others = [x for x in getattr(node, "__dict__", ()) if not is_cached_property(kind, x)]
         names = tuple(dict.fromkeys([*fields, *others]))
         return kind, names, [getattr(node, name) for name in names]
     return None
 
 
-def _close(kind: Any, extra: Any, children: list[Any]) -> Any:
+def closed(kind: Any, extra: Any, children: list[Any]) -> Any:
     if kind is tuple or kind is list:
         return kind(children)
     if kind is dict:
@@ -142,7 +142,7 @@ def _close(kind: Any, extra: Any, children: list[Any]) -> Any:
 
 def gather(node: Any, leaves: list[Any]) -> Structure:
     """Append the leaves of `node`, and return its structure."""
-    if type(node) in PLAIN_LEAVES or (parts := _open(node)) is None:
+    if type(node) in PLAIN_LEAVES or (parts := opened(node)) is None:
         leaves.append(node)
         return LEAF
     return Structure(parts[0], parts[1], tuple([gather(child, leaves) for child in parts[2]]))
@@ -166,7 +166,7 @@ def is_mutable(kind: Any) -> bool:
 
 def mutable_containers(node: Any) -> list[Any]:
     """The lists, dicts and instances in `node`, itself included, outermost first."""
-    if type(node) in PLAIN_LEAVES or (parts := _open(node)) is None:
+    if type(node) in PLAIN_LEAVES or (parts := opened(node)) is None:
         return []
     inner = [container for child in parts[2] for container in mutable_containers(child)]
     return [node, *inner] if is_mutable(parts[0]) else inner
@@ -177,7 +177,7 @@ def build(structure: Structure, leaves: Iterator[Any]) -> Any:
     if structure.kind is None:
         return next(leaves)
     children = [build(child, leaves) for child in structure.children]
-    return _close(structure.kind, structure.extra, children)
+    return closed(structure.kind, structure.extra, children)
 
 
 def count(structure: Structure) -> int:
@@ -230,7 +230,7 @@ def flatten_up_to(structure: Structure, tree: Any, what: str) -> list[Any]:
     def descend(part: Structure, node: Any) -> Iterator[Any]:
         if part.kind is None:
             yield node
-        elif (parts := _open(node)) and _same_node(part, parts[0], parts[1], len(parts[2])):
+        elif (parts := opened(node)) and _same_node(part, parts[0], parts[1], len(parts[2])):
             for child, item in zip(part.children, parts[2], strict=True):
                 yield from descend(child, item)
         else:
@@ -241,7 +241,7 @@ def flatten_up_to(structure: Structure, tree: Any, what: str) -> list[Any]:
 
 def spread_prefix(prefix: Any, structure: Structure, what: str) -> list[Any]:
     """For each leaf of `structure`, the leaf (or `None`) of `prefix` that is at or above it."""
-    parts = None if prefix is None else _open(prefix)
+    parts = None if prefix is None else opened(prefix)
     if parts is None:
         return [prefix] * count(structure)
     kind = structure.kind if {parts[0], structure.kind} == {tuple, list} else parts[0]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import operator
 import types
 from collections.abc import Collection, Mapping
@@ -10,7 +11,15 @@ from typing import Any
 import numpy as np
 
 from defgrad.compiler.cache.buffer_guards import BufferGuards
-from defgrad.flow.mutation.places import UNSET, Slot, Variable, contents_of
+from defgrad.flow.mutation.places import (
+    UNSET,
+    Items,
+    Place,
+    Slot,
+    Variable,
+    bound_place,
+    contents_of,
+)
 from defgrad.flow.mutation.uses import Uses
 from defgrad.source import user_source, warn_at
 from defgrad.tracer.aliasing import root
@@ -31,6 +40,14 @@ def same_value(old: Any, new: Any) -> bool:
     if type(old) is types.MethodType:
         return old.__self__ is new.__self__ and old.__func__ is new.__func__
     return isinstance(old, _PLAIN) and repr(old) == repr(new)
+
+
+def _contents(collection: Any, skipped: Collection[Any]) -> list[Any]:
+    """`contents_of`, with `None` for the items at some keys."""
+    if not skipped:
+        return contents_of(collection)
+    pairs = collection.items() if isinstance(collection, dict) else enumerate(collection)
+    return contents_of({key: None if key in skipped else x for key, x in pairs})
 
 
 def _read_objects(reach: Reach, uses: Uses) -> list[tuple[Fingerprint, str]]:
@@ -70,10 +87,11 @@ class Guards:
         trace: Trace,
         namespaces: Mapping[int, Mapping[str, Any]],
         ignored: Collection[str],
+        state: Collection[Place] = (),
     ) -> None:
         """`namespaces` gives, by id, the real namespace for a copy that was traced in its place.
 
-        The names `ignored` differ between the two.
+        The names `ignored` differ between the two. The places in `state` are not watched.
         """
         self._objects = _read_objects(reach, trace[Uses])
         self._entries = [
@@ -81,17 +99,23 @@ class Guards:
             for entry in reach.entries
             for namespace in [namespaces.get(id(entry.namespace), entry.namespace)]
             if namespace is entry.namespace or entry.name not in ignored
+            if not (state and bound_place(entry) in state)
         ]
         places = [Variable(cell, None, name) for cell, name in reach.cells]
-        self._places = [(p, p.get()) for p in [*places, *(Slot(*slot) for slot in reach.slots)]]
+        slots = [Slot(*slot) for slot in reach.slots]
+        self._places = [(p, p.get()) for p in [*places, *slots] if p not in state]
+        skipped = collections.defaultdict(set)
+        for place in state:
+            skipped[id(place.holder)].add(place.key)
         self._functions = [
             (f, f.__code__, f.__defaults__, f.__kwdefaults__) for f in reach.functions
         ]
         open_instances = [(ns, name) for ns, name, any_read in reach.instances.values() if any_read]
         self._collections = [
-            (collection, contents_of(collection), name)
+            (collection, keys, _contents(collection, keys), name)
             for collection, name in reach.collections + open_instances
             if not (id(collection) in reach.labels and reach.is_only_added_to(collection))
+            if Items not in (keys := skipped.get(id(collection), set()))
         ]
         self._arrays = [(root(x), root(x)._value, name) for x, name in reach.arrays]
         self._buffers = BufferGuards(reach, trace)
@@ -115,8 +139,8 @@ class Guards:
         return self._changed_contents() if self._has_contents else None
 
     def _changed_contents(self) -> str | None:
-        for collection, old, name in self._collections:
-            new = contents_of(collection)
+        for collection, keys, old, name in self._collections:
+            new = _contents(collection, keys)
             if len(old) != len(new) or not (
                 all(map(operator.is_, old, new)) or all(map(same_value, old, new))
             ):

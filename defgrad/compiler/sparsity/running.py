@@ -23,7 +23,7 @@ def on_cpu() -> Configuration:
 
 @functools.cache
 def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    return defn(function)
+    return defn(function, mutates=())
 
 
 def run(function: Callable[..., Any], steps: int, *args: NDArray[Any]) -> list[NDArray[Any]]:

@@ -49,7 +49,7 @@ def _check(
     rng: np.random.Generator,
     tolerance: float | None,
 ) -> None:
-    compiled = defn(f)
+    compiled = defn(f, mutates=())
     value = _numpy(compiled(*point))
     precision = max(float(ml_dtypes.finfo(x.dtype).eps) for x in point + value)
     step, allowed = precision ** (1 / 3), tolerance or 30 * precision ** (1 / 2)

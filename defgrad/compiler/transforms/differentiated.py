@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
-from defgrad.compiler.subgraphs import private_copy, trace_subgraph
+from defgrad.compiler.subgraphs import Shared, private_copy, trace_subgraph
 from defgrad.compiler.transforms.zero_gradients import warn_if_zero
 from defgrad.errors import ArgumentError, DTypeError, GradError, ShapeError
 from defgrad.grad.masks import Layout, Presence
@@ -105,6 +105,9 @@ class Differentiated:
         self._leaves, self._structure = tree.flatten(
             chosen[0] if isinstance(argnums, int) else tuple(chosen)
         )
+        for leaf in self._leaves:
+            if isinstance(leaf, Shared):
+                leaf.refuse("differentiated")
         self._flags = [is_differentiable(leaf) for leaf in self._leaves]
         floats = [from_foreign(x) for x in itertools.compress(self._leaves, self._flags)]
         self.inputs = [filled(x, 0) for x in floats]
@@ -133,7 +136,8 @@ class Differentiated:
             return tree.map(lambda x: filled(x, 0) if _is_ragged(x) else x, value), aux, ragged
 
         label = f"the function under `{name}`"
-        self.graph, self.captures, self._results = trace_subgraph(run, self.inputs, label, order=1)
+        traced = trace_subgraph(run, self.inputs, label, order=1)
+        self.graph, self.captures, self._results, self._escapes = traced
         self.weak_outputs = self._results.weak
         self.operands = self.captures + self.inputs
         self.value_structure = self._results.structure.children[0]
@@ -157,6 +161,8 @@ class Differentiated:
         return own + (Presence.ZERO,) * (len(self.graph.outputs) - len(own))
 
     def value_and_aux(self, outputs: Sequence[Array]) -> tuple[Any, Any]:
+        """What the function returned. What it stored outside takes effect now."""
+        self._escapes.deliver(outputs[: len(self.graph.outputs)])
         value, aux, ragged = self._results.rebuild(outputs[: len(self.graph.outputs)])
         pairs = zip(tree.leaves(value), ragged, strict=True)
         leaves = [x if own is None else own[0] for x, own in pairs]

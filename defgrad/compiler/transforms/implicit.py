@@ -190,7 +190,8 @@ def root(
     """
     if state.scope is None or state.scope.order <= 0:
         return basic.stop_grad(solution)
-    graph, captures, _ = trace_subgraph(lambda x: residual(x[0]), [solution], "the residual")
+    traced = trace_subgraph(lambda x: residual(x[0]), [solution], "the residual", repeats=True)
+    graph, captures = traced.without_escapes()
     graph, x = without_effects(graph), bind(prim.fresh, basic.stop_grad(as_traced(solution)))
     if solver is None:
         solver = _default_solver(graph, [*captures, x])
@@ -226,7 +227,9 @@ def root(
         is_lost = ((~converged | is_singular) & (g != 0)).any()
         return if_converged(converged.any() & ~(is_lost | is_singular), is_lost, gradients)
 
-    return custom_grad(x, list(itertools.compress(captures, are_inputs)), backward, jvp=forward)
+    result = custom_grad(x, list(itertools.compress(captures, are_inputs)), backward, jvp=forward)
+    traced.store_at([result])
+    return result
 
 
 def implicit(

@@ -131,7 +131,8 @@ class _Jacobian:
         outputs, rows = _MODES[self.mode](f)
         lengths = [[out + own for own in f.input_lengths] for out in f.value_lengths(outputs)]
         result = f.like_value(map(f.input_slots().filled, rows, lengths))
-        return (result, f.value_and_aux(outputs)[1]) if self.has_aux else result
+        aux = f.value_and_aux(outputs)[1]
+        return (result, aux) if self.has_aux else result
 
 
 @dataclasses.dataclass(frozen=True)
@@ -143,14 +144,13 @@ class _SparseJacobian(_Jacobian):
 
         f = _differentiated(function, args, kwargs, self.argnums, self.has_aux)
         if self.mode == "pattern":
-            return sparse_jacobians.pattern_of(
-                f, staging.call(without_effects(f.graph), f.operands)
-            )
+            f.value_and_aux(outputs := staging.call(without_effects(f.graph), f.operands))
+            return sparse_jacobians.pattern_of(f, outputs)
         if self.mode == "reverse" and any(is_complex(x.dtype) for x in f.value_types):
             raise DTypeError(_NEEDS_FORWARD)
         outputs = staging.call(f.graph, f.operands)
-        result = sparse_jacobians.matrix_of(f, outputs, self.mode)
-        return (result, f.value_and_aux(outputs)[1]) if self.has_aux else result
+        result, aux = sparse_jacobians.matrix_of(f, outputs, self.mode), f.value_and_aux(outputs)[1]
+        return (result, aux) if self.has_aux else result
 
 
 def jacobian(

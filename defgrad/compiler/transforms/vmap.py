@@ -12,7 +12,7 @@ import numpy as np
 
 from defgrad.batching.batcher import Batcher, Lanes
 from defgrad.compiler.function import Function, transformed
-from defgrad.compiler.subgraphs import private_copy, trace_subgraph
+from defgrad.compiler.subgraphs import Shared, private_copy, trace_subgraph
 from defgrad.errors import ArgumentError, ShapeError
 from defgrad.flow.mutation.growing import GrowingList
 from defgrad.ir import Shape
@@ -92,6 +92,9 @@ def _vmap(
         *tree.paths(structure.children[0], "args"),
         *tree.paths(structure.children[1], "kwargs"),
     ]
+    for leaf, axis in zip(leaves, axes, strict=True):
+        if isinstance(leaf, Shared) and axis is not None:
+            leaf.refuse("mapped over")
     mapped = {
         i: _mapped(leaf, axis, labels[i])
         for i, (leaf, axis) in enumerate(zip(leaves, axes, strict=True))
@@ -114,7 +117,9 @@ def _vmap(
         ]
 
     like = [basic.zeros(x._type.with_shape(x.shape[1:])) for x in datas]
-    graph, captures, results = trace_subgraph(run, like, "the function under `vmap`")
+    label = "the function under `vmap`"
+    graph, captures, results, escapes = trace_subgraph(run, like, label, repeats=True)
+    are_shared: list[bool] = []
     spread = tree.spread_prefix(out_axes, results.structure.children[0], "`out_axes`")
     targets = [
         axis for axis, static in zip(spread, results.statics, strict=False) if static is None
@@ -132,10 +137,11 @@ def _vmap(
         live = params.pop() if is_traced(count) else None
         given = [Lanes(x, i >= len(captures)) for i, x in enumerate(params)]
         lanes = Batcher(size, live).run(graph, given)
-        lengths = lanes[len(targets) :]
+        lengths, stored = lanes[len(targets) : len(results.weak)], lanes[len(results.weak) :]
+        are_shared[:] = [not x.batched for x in stored]
         if any(x.batched for x in lengths):
             refuse_lanes()
-        return [*map(placed, lanes, targets, results.weak), *(x.array for x in lengths)]
+        return [*map(placed, lanes, targets, results.weak), *(x.array for x in lengths + stored)]
 
     operands = [*captures, *datas, *([basic.iota((size,), 0) < count] if is_traced(count) else [])]
     whole = staging.build_graph(batched, staging.types_of(operands))
@@ -147,6 +153,7 @@ def _vmap(
         outputs = staging.branch(count > 0, arms)
     else:
         outputs = staging.call(whole, operands)
+    escapes.deliver(outputs, are_shared)
     result, ragged = results.filled(outputs)
 
     def closed(x: Any, own: Sequence[Array | None] | None, axis: int | None) -> Any:

@@ -21,7 +21,7 @@ from defgrad.flow.control.outcomes import NEXT, RAISE, RAN_ON, Block, Outcome, n
 from defgrad.flow.control.paths import Held, Joined
 from defgrad.flow.control.raising import Region, attempt, resumed
 from defgrad.flow.control.sharing import Sharing
-from defgrad.flow.control.unrolling import is_rolling, require_private
+from defgrad.flow.control.unrolling import is_rolling
 from defgrad.flow.mutation.places import Place, Temporary
 from defgrad.flow.mutation.snapshots import Snapshot
 from defgrad.ir import Expr, Type, prim
@@ -141,8 +141,6 @@ class LoopTracer:
         start, old = self._start(place), self._head.get(place)
         if place in self._ending.places or NEXT in start.gap or (old and (old.gap or old.stale)):
             return False
-        if start.value:
-            require_private(place, start.value.leaves)
         both = [_at_head(start), _at_head(end)]
         new = paths.join(place, both, self._wording, start.value)
         if old and old.form and new.form and old.form.reshaped_by(new.form):

@@ -13,12 +13,8 @@ from typing import Any
 
 from defgrad.errors import Error, TraceError
 from defgrad.flow.mutation import container_aliases
-from defgrad.flow.mutation.places import Place
 from defgrad.lowering.status import is_limit
 from defgrad.source import user_callers, user_source, warn_at
-from defgrad.tracer import tree
-from defgrad.tracer.array import is_traced
-from defgrad.tracer.reachability import Reach
 from defgrad.tracer.retracing import NeedsPeeling, NeedsRolling, NeedsUnrolling, Reason, summary
 from defgrad.tracer.scope import Trace, active_scope, state
 
@@ -52,14 +48,6 @@ class Unrolling:
         self.has_warned = False
         #: The function that is being traced, and its static arguments.
         self.roots: list[tuple[str, Any]] = []
-        self._lasting: set[int] | None = None
-
-    def outlives_trace(self, place: Place) -> bool:
-        if self._lasting is None:
-            reach = Reach(self.roots)
-            holders = [*reach.cells, *reach.collections, *reach.slots, *reach.instances.values()]
-            self._lasting = {id(holder[0]) for holder in holders}
-        return id(place.holder) in self._lasting
 
 
 def undone(rolled: dict[NeedsUnrolling, float], cause: Exception) -> list[Reason]:
@@ -76,13 +64,6 @@ def undone(rolled: dict[NeedsUnrolling, float], cause: Exception) -> list[Reason
 def is_rolling() -> bool:
     """Whether the running code is in a loop that was rolled by choice."""
     return state.scope is not None and state.scope.trace[Unrolling].depth > 0
-
-
-def require_private(place: Place, before: Any) -> None:
-    """A rolled loop is about to make `place`, which holds `before`, traced."""
-    is_concrete = not any(map(is_traced, tree.leaves(before)))
-    if is_concrete and is_rolling() and active_scope().trace[Unrolling].outlives_trace(place):
-        raise TraceError(f"The loop changes `{place.label}`, which outlives the call.")
 
 
 class Meter:

@@ -174,6 +174,9 @@ class GrowingList(Array):
     def _opened(self) -> Any:
         return _OpenedList([x._detached() for x in self._columns], (self.length, _Form(self.form)))
 
+    def _handles(self) -> list[Array]:
+        return [*self._columns, self._count]
+
     def _items(self) -> list[Any] | None:
         return None if is_traced(self.length) else list(self)
 

@@ -1,7 +1,8 @@
-"""The places that a branch or a loop body may assign to."""
+"""The places that traced code may assign to."""
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Mapping
 from types import FunctionType
 from typing import Any, Final
@@ -9,6 +10,7 @@ from typing import Any, Final
 from defgrad.tracer import aliasing
 from defgrad.tracer.aliasing import Contents, Stale
 from defgrad.tracer.array import Array
+from defgrad.tracer.reachability import Binding
 
 #: What a place holds when it holds nothing.
 UNSET: Final[Any] = type("Unset", (), {"__repr__": lambda self: "UNSET"})()
@@ -72,6 +74,53 @@ class Slot(Place):
             self.key.__delete__(self.holder)
 
 
+class ClassAttribute(Place):
+    def get(self) -> Any:
+        return vars(self.holder).get(self.key, UNSET)
+
+    def set(self, value: Any) -> None:
+        setattr(self.holder, self.key, value)
+        if value is UNSET:
+            delattr(self.holder, self.key)
+
+
+class Items(Place):
+    """All that a container holds: a list of its items, or a dict of those or of its attributes."""
+
+    def __init__(self, holder: Any, label: str) -> None:
+        super().__init__(holder, Items, label)
+
+    def get(self) -> Any:
+        holder = self.holder
+        if isinstance(holder, list | set | collections.deque):
+            return list(holder)
+        if isinstance(holder, dict):
+            return dict(holder)
+        slots = [name for cls in type(holder).__mro__ for name in vars(cls).get("__slots__", ())]
+        filled = [x for x in slots if not x.startswith("__") and hasattr(holder, x)]
+        return {name: getattr(holder, name) for name in filled} | getattr(holder, "__dict__", {})
+
+    def set(self, value: Any) -> None:
+        holder = self.holder
+        if isinstance(holder, list | set | dict | collections.deque):
+            holder.clear()
+            if isinstance(holder, dict):
+                _assign(holder, value)
+            else:
+                (holder.update if isinstance(holder, set) else holder.extend)(value)
+            return
+        for name in self.get().keys() - value.keys():
+            object.__delattr__(holder, name)
+        for name, item in value.items():
+            object.__setattr__(holder, name, item)
+
+
+def _assign(mapping: dict[Any, Any], items: dict[Any, Any]) -> None:
+    """A subclass may mean something else by `update`, as `Counter` does."""
+    for key, item in items.items():
+        mapping[key] = item
+
+
 class Handle(Place):
     """The contents of an array that was written in place."""
 
@@ -98,6 +147,12 @@ class Temporary(Place):
 
 def contents_of(collection: Any) -> list[Any]:
     return [*collection, *collection.values()] if isinstance(collection, dict) else list(collection)
+
+
+def bound_place(binding: Binding) -> Place:
+    if binding.cls is not None:
+        return ClassAttribute(binding.cls, binding.name, binding.label)
+    return Place(binding.namespace, binding.name, binding.label)
 
 
 def place_of(reader: FunctionType) -> Place:

@@ -19,12 +19,22 @@ import numpy as np
 
 from defgrad.errors import TraceError
 from defgrad.flow.mutation import container_aliases, growing, streams
-from defgrad.flow.mutation.places import UNSET, Handle, Place, Slot, Variable, contents_of
+from defgrad.flow.mutation.places import (
+    UNSET,
+    ClassAttribute,
+    Handle,
+    Items,
+    Place,
+    Slot,
+    Variable,
+    bound_place,
+    contents_of,
+)
 from defgrad.ir.expr import clock
 from defgrad.tracer import aliasing, host_arrays
 from defgrad.tracer.fingerprints import Fingerprint, holds_data
 from defgrad.tracer.intake import owner, same_bits
-from defgrad.tracer.reachability import Binding, Reach
+from defgrad.tracer.reachability import Reach
 from defgrad.tracer.retracing import curable
 from defgrad.tracer.scope import Scope, state, traced_state
 
@@ -35,7 +45,7 @@ _LARGEST_COMPARED_BUFFER = 2**16
 _LONGEST_WALKED = 32
 
 
-def _unchanged(old: list[Any], new: list[Any]) -> bool:
+def unchanged(old: list[Any], new: list[Any]) -> bool:
     return len(old) == len(new) and all(map(operator.is_, old, new))
 
 
@@ -64,7 +74,6 @@ class Snapshot:
         self.since = next(clock)
         self._reach = Reach((("", function) for function in functions), _LONGEST_WALKED)
         self._before = {place: place.get() for place in also}
-        self._globals: list[tuple[Binding, Any]] = []
         self._collections: list[tuple[Any, str, list[Any]]] = []
         self._buffers: list[tuple[Any, str, Any]] = []
         self._names: dict[int, str] = {}
@@ -82,13 +91,9 @@ class Snapshot:
         """Remember what the walk has found since the last time."""
         reach = self._reach
         places: list[Place] = [Variable(cell, None, name) for cell, name in _drained(reach.cells)]
+        places += [bound_place(entry) for entry in _drained(reach.entries) if entry.is_global]
         for place in places + [Slot(*slot) for slot in _drained(reach.slots)]:
             self._before.setdefault(place, place.get())
-        self._globals += [
-            (entry, entry.namespace.get(entry.name, UNSET))
-            for entry in _drained(reach.entries)
-            if entry.is_global
-        ]
         collections = _drained(reach.collections)
         for namespace, name, _ in reach.instances.values():
             if id(namespace) not in self._attributes:
@@ -141,6 +146,12 @@ class Snapshot:
             self._take_snapshots()
 
     def changing(self, target: Any, key: Any) -> None:
+        if isinstance(target, type | types.ModuleType) and isinstance(key, str):
+            label, is_class = f"{target.__name__}.{key}", isinstance(target, type)
+            new = (
+                ClassAttribute(target, key, label) if is_class else Place(vars(target), key, label)
+            )
+            self._before.setdefault(new, new.get())
         if key is not UNSET and (place := self._closed_item(target, key)) is not None:
             if place not in self._before:
                 self._before[place] = place.get()
@@ -161,27 +172,29 @@ class Snapshot:
                 self._attributes.add(id(namespace))
                 self._collections.append((namespace, min(labels, key=len), contents_of(namespace)))
 
+    def _item(self, collection: Any, name: str, key: Any) -> Place:
+        is_attribute = id(collection) in self._attributes
+        return Place(collection, key, f"{name}.{key}" if is_attribute else f"{name}[{key!r}]")
+
     def _items_changed(self, collection: Any, name: str, old: list[Any]) -> dict[Place, Any]:
         """The old values of the items that were assigned."""
         if isinstance(collection, dict):
             before = dict(zip(old[: len(old) // 2], old[len(old) // 2 :], strict=True))
-            is_attribute = id(collection) in self._attributes
             return {
-                Place(collection, key, f"{name}.{key}" if is_attribute else f"{name}[{key!r}]"): was
+                self._item(collection, name, key): was
                 for key in [*before, *collection]
                 if (was := before.get(key, UNSET)) is not collection.get(key, UNSET)
             }
         pairs = enumerate(zip(old, collection, strict=True))
-        return {
-            Place(collection, i, f"{name}[{i}]"): was for i, (was, now) in pairs if was is not now
-        }
+        return {self._item(collection, name, i): was for i, (was, now) in pairs if was is not now}
 
     def _resized(self, collection: Any, name: str, old: Sequence[Any] = ()) -> TraceError:
+        before_resizing(collection)
         error = TraceError(
             f"The {type(collection).__name__} `{name}` changes size in {self.label}, so its size "
             "would depend on the data. That works only for a list that the traced code makes, and "
-            "whose items are alike: numbers, arrays of one shape, or tuples of those. Otherwise "
-            "allocate an array first, and fill it:\n"
+            "whose items are alike: numbers, arrays of one shape, or tuples of those; or for one from "
+            "outside that it only appends to. Otherwise allocate an array first, and fill it:\n"
             f"    {name} = dg.zeros(n)  ...  {name}[i] = value    instead of  {name}.append(value)"
         )
         lesson = isinstance(collection, list) and growing.lesson_for(collection, collection or old)
@@ -198,6 +211,9 @@ class Snapshot:
             if type(c) is Collected or self._reach.is_only_added_to(c)
         ]
 
+    def resizing(self, collection: Any) -> None:
+        """Traced control flow has changed the size of `collection`."""
+
     def _note_order(self, collection: dict[Any, Any], old_keys: list[Any]) -> None:
         keys = list(collection)
         if (
@@ -213,7 +229,7 @@ class Snapshot:
             if len(collection) != length:
                 raise self._resized(collection, name)
         for collection, name, old in self._collections:
-            if _unchanged(old, contents_of(collection)):
+            if unchanged(old, contents_of(collection)):
                 continue
             fixed_size = not isinstance(collection, set) and len(collection) == len(old)
             if not (fixed_size or isinstance(collection, dict)):
@@ -227,12 +243,6 @@ class Snapshot:
                     f"`{name}` is changed in {self.label}, but a graph cannot change such an object. "
                     "Keep the numbers in a NumPy array, a list or a dict."
                 )
-        for entry, was in self._globals:
-            if entry.namespace.get(entry.name, UNSET) is not was:
-                raise TraceError(
-                    f"The global `{entry.label}` is set in {self.label}, but a compiled program "
-                    f"cannot set a global. Use a local variable, and `return` it."
-                )
         for buffer, name, copy in self._buffers:
             if not same_bits(buffer, copy):
                 host_arrays.promote(buffer, name)
@@ -245,21 +255,12 @@ class Snapshot:
 
     def undo(self, scope: Scope) -> None:
         for collection, _, old in self._collections:
-            if _unchanged(old, contents_of(collection)):
-                continue
-            collection.clear()
-            if isinstance(collection, dict):
-                for key, value in zip(old, old[len(old) // 2 :], strict=False):
-                    collection[key] = value
-            else:
-                (collection.update if isinstance(collection, set) else collection.extend)(old)
+            if not unchanged(old, contents_of(collection)):
+                pairs = zip(old, old[len(old) // 2 :], strict=False)
+                Items(collection, "").set(dict(pairs) if isinstance(collection, dict) else old)
         for place, was in self._before.items():
             if place.get() is not was:
                 place.set(was)
-        for entry, was in self._globals:
-            now = entry.namespace.get(entry.name, UNSET)
-            if now is not was and not isinstance(entry.namespace, types.MappingProxyType):
-                Place(entry.namespace, entry.name, entry.label).set(was)
         for buffer, _, copy in self._buffers:
             if not same_bits(buffer, copy) and buffer.flags.writeable:
                 np.copyto(buffer, copy)
@@ -271,9 +272,23 @@ class Snapshot:
 class Snapshots(list[Snapshot]):
     """Those of the branches and loops that are being traced, outermost first."""
 
+    #: That of the whole function, if its stores are watched.
+    whole: Snapshot | None = None
+
 
 def active() -> Sequence[Snapshot]:
     return () if state.scope is None else state.scope.trace[Snapshots]
+
+
+def _all() -> list[Snapshot]:
+    stack = traced_state(Snapshots)
+    return [stack.whole, *stack] if stack.whole else stack
+
+
+def before_resizing(collection: Any) -> None:
+    """If `collection` outlives the trace, this traces again with something in its place."""
+    if whole := traced_state(Snapshots).whole:
+        whole.resizing(collection)
 
 
 @contextlib.contextmanager
@@ -292,7 +307,7 @@ def watching(snapshot: Snapshot, scope: Scope) -> Iterator[None]:
 
 def taking(collection: Any, key: Any) -> None:
     """`collection[key]` is about to be read."""
-    for snapshot in active():
+    for snapshot in _all() if state.scope else ():
         snapshot.taking(collection, key)
 
 
@@ -301,7 +316,7 @@ def changing(target: _T, key: Any = UNSET) -> _T:
     if state.scope is not None:
         traced_state(aliasing.Writes).count += 1
         container_aliases.before_change(target)
-        for snapshot in active():
+        for snapshot in _all():
             snapshot.changing(target, key)
     return target
 
@@ -310,7 +325,7 @@ def anything_may_change() -> None:
     """Code that does not report its changes is about to run."""
     if state.scope is not None:
         traced_state(host_arrays.HostArrays).unwritten.clear()
-        for snapshot in active():
+        for snapshot in _all():
             snapshot.open_all()
 
 

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from defgrad.errors import TraceError
 from defgrad.flow.convert.conversion import users_accessor, users_method
 from defgrad.flow.mutation import container_aliases, snapshots, streams, uses
+from defgrad.flow.mutation.places import UNSET
 from defgrad.ir.types import INT64
 from defgrad.ops.core import basic
 from defgrad.ops.core.doubts import dtype_shown, holding
@@ -193,7 +194,8 @@ class _Attributes:
         return getattr(owner, name) if getter is None else getter(owner)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        owner = snapshots.changing(object.__getattribute__(self, "owner"))
+        owner = object.__getattribute__(self, "owner")
+        snapshots.changing(owner, name if isinstance(owner, type | types.ModuleType) else UNSET)
         streams.before_access(owner, name)
         if setter := users_accessor(owner, name, "fset"):
             setter(owner, value)

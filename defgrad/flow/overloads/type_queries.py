@@ -18,6 +18,7 @@ import numpy as np
 from defgrad.flow.convert.find_source import nested_code
 from defgrad.flow.mutation.container_aliases import require_distinct
 from defgrad.flow.mutation.growing import GrowingList
+from defgrad.flow.mutation.unread import require_read
 from defgrad.tracer.array import Array, is_traced
 from defgrad.tracer.concreteness import specialise_on
 from defgrad.tracer.intake import StandIn
@@ -40,6 +41,7 @@ def _names_ours(kinds: Any) -> bool:
 
 
 def is_instance(x: Any, kinds: Any, /) -> bool:
+    require_read([x])
     if not isinstance(x, Array):
         return issubclass(x._plain, kinds) if isinstance(x, StandIn) else isinstance(x, kinds)
     return (_names_ours(kinds) and not isinstance(x, GrowingList)) or isinstance(_example(x), kinds)

@@ -103,6 +103,10 @@ class Padded(Array):
         """The shape of `data`."""
         return self._data.shape
 
+    def _handles(self) -> list[Array]:
+        base = self.viewed[0]._handles() if self.viewed else []
+        return [self._data, *base, *(n for n in self._lengths if isinstance(n, Array))]
+
     def overwrite(self, data: Array) -> None:
         """Give this array, and the one that it is a view of, new contents."""
         if self.viewed:

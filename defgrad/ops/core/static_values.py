@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 
 from defgrad.errors import TraceError
 from defgrad.ir import Graph
-from defgrad.ir.prune import prune, without_effects
+from defgrad.ir.prune import prune, used_params, without_effects
 from defgrad.ops.core import basic
 from defgrad.ops.core.capacities import Rooms, enlarged
 from defgrad.ops.core.padded import data_of, lengths_of
@@ -55,8 +56,7 @@ def _evaluated(x: Array, needs: list[Reason | None]) -> Any:
     scope = require_visible(x)
     whole = Graph([*scope.captures, *scope.params], [x._value], scope.effects)
     graph = prune(without_effects(whole))
-    read = {*graph.outputs, *(operand for node in graph.nodes for operand in node.inputs)}
-    used = {old: new for old, new in zip(whole.params, graph.params, strict=True) if new in read}
+    used = dict(compress(zip(whole.params, graph.params, strict=True), used_params(graph)))
     arguments = {**traced_state(IntegerArguments), **traced_state(IndexArguments)}
     buffers = [_evaluated(scope.captures[old], needs) for old in used if old in scope.captures]
     needs += [arguments.get(old) for old in used if old not in scope.captures]

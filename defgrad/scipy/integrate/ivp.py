@@ -159,6 +159,8 @@ def _solve(
     unpacked = as_complex if is_complex(y0.dtype) else _unchanged
     solution = OdeSolution(bounds, polynomials, run.pieces, moving(run.t, span[1]), unpacked)
     times = basic.concatenate([span[0][None], moving(run.record.times[1:], span[1])])
+    last = outputs[-1] if outputs is not None and len(outputs) else solution.end
+    f.store_at([last, solution.rows(last[None])[0]])
     return _Solved(run, method, stepper.direction, times, states, solution)
 
 

@@ -102,6 +102,7 @@ def least_squares(
     cost = Staged.built(lambda x: [_loss(loss, f_scale)(f(x))[0]], [start])
     slope = cost.frozen().gradient(fit.x)
     x, value = optimum(cost, fit.x, slope, limits, fit.status > 0)
+    f.store_at([x])
     values, jacobian, is_pinned = f(x), jacobians.at(f, x), limits.frozen().pinned(fit.x, slope)
     if loss != "linear":
         # As in SciPy, so that `jac.T @ jac` is near the Hessian of the cost.

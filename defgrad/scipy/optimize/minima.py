@@ -100,6 +100,7 @@ def minimize(
     )
     status = where(is_finite, where(is_flat, 0, where(is_tired, 1, 2)), 3)
     x, value = optimum(f, place.x, place.gradient, limits, status == 0)
+    f.store_at([x])
     slopes = Staged.built(lambda x: [f.silent().gradient(x)], [x])
     return result(
         message=message(status, _MESSAGES),
@@ -178,6 +179,7 @@ def minimize_scalar(
         slope * maximum(margin, 1e-3 * abs(place.x[0])) <= 1e-12 * abs(place.value)
     )
     x, value = optimum(f, place.x, place.gradient, limits, success & is_flat)
+    f.store_at([x])
     status = where(success, 0, where(is_bracketed & isfinite(value), 1, 2))
     texts = {0: _MESSAGES[0], 1: _MESSAGES[1], 2: "No finite minimum could be bracketed."}
     return result(

@@ -83,6 +83,7 @@ def _in_bracket(
             size <= 1e-9 * abs(value[:2]).max()
         )
         x = root(x[None], lambda x: equation(x[0])[None], by_division, converged & is_root)[0]
+    staged.store_at([x])
     return (x, _report(x, converged, count, count + 2, method)) if full_output else x
 
 
@@ -179,7 +180,9 @@ def _open_root(
         first = near, x, f(x)
     require(basic.operand(tol) > 0, ArgumentError, "The tolerance must be positive.")
     last = _iterated(update, first, lambda a, b: abs(a - b) <= tol + rtol * abs(b), maxiter)
-    return root_of_any(last.x, staged.silent(), last.has_converged), last
+    x = root_of_any(last.x, staged.silent(), last.has_converged)
+    staged.store_at([x])
+    return x, last
 
 
 def _method_name(fprime: Any, fprime2: Any) -> str:

@@ -68,6 +68,7 @@ def _root(
     last = dogleg.solved(f.frozen(), jacobians, start, xtol, most, factor)
     solver = jacobians.solver(f, last.x) if is_differentiated() else None
     x = implicit.root(last.x, f.silent(), solver, last.status == dogleg.CONVERGED)
+    f.store_at([x])
     return restored(x, x0._type), restored(last.value, x0._type), last
 
 

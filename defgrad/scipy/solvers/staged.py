@@ -70,14 +70,18 @@ class Staged:
     #: From (the captures, the inputs) to the results.
     graph: Graph
     captures: Sequence[Array]
+    #: Stores, outside the function, what it would store for some inputs. A solver calls it with its
+    #: solution, which stands for the last evaluation.
+    store_at: Callable[[Sequence[Array]], None] = lambda inputs: None
 
     @staticmethod
     def of(
         function: Callable[..., Any], inputs: Sequence[Array], label: str, order: int = 0
     ) -> Staged:
         """Trace `function`, whose own derivatives up to `order` will be part of a result."""
-        graph, captures, _ = trace_subgraph(lambda xs: function(*xs), inputs, label, order)
-        return Staged(graph, captures)
+        traced = trace_subgraph(lambda xs: function(*xs), inputs, label, order, repeats=True)
+        traced.store_at(inputs)
+        return Staged(*traced.without_escapes(), traced.store_at)
 
     @staticmethod
     def built(function: Callable[..., Sequence[Array]], inputs: Sequence[Array]) -> Staged:
@@ -102,7 +106,7 @@ class Staged:
 
     def silent(self) -> Staged:
         """The function without its checks and hooks, for a point that it has been at."""
-        return Staged(without_effects(self.graph), self.captures)
+        return Staged(without_effects(self.graph), self.captures, self.store_at)
 
     def all(self, *inputs: Array) -> list[Array]:
         return staging.inline(self.graph, [*self.captures, *inputs])

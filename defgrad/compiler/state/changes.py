@@ -1,0 +1,66 @@
+"""What to learn from the places that an attempt at a trace has changed."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from defgrad.compiler.state.inputs import is_log
+from defgrad.compiler.state.outlines import is_atom, is_data
+from defgrad.compiler.state.reasons import Change, NeedsLog, NeedsState
+from defgrad.flow.mutation.lasting import Buffer, Lasting, memory_of
+from defgrad.flow.mutation.places import Items, Place
+from defgrad.flow.mutation.snapshots import unchanged
+from defgrad.tracer.array import is_traced
+from defgrad.tracer.reachability import Reach
+from defgrad.tracer.retracing import Lessons, Reason
+
+
+def _needs_state(place: Place, change: Change) -> NeedsState:
+    return NeedsState(f"`{place.label}` is state", place, change)
+
+
+def holding(lasting: Lasting, array: Any, change: Change) -> list[Reason]:
+    """For an array that is written in place: every place that holds some of its memory."""
+    memory = memory_of(array)
+    return [_needs_state(x, change) for x in lasting.holders_of(lambda x: memory_of(x) is memory)]
+
+
+def logging(lasting: Lasting, items: Any, change: Change) -> list[Reason]:
+    """For a list that grows: a `Log` in every place that holds it."""
+    holders = lasting.holders_of(lambda x: x is items) if is_log(items) else []
+    log = NeedsLog(f"`{lasting.label_of(items)}` grows", id(items))
+    return [log, *(_needs_state(x, change) for x in holders)] if holders else []
+
+
+def has_grown(place: Place, old: Any) -> bool:
+    if not (isinstance(place, Items) and is_log(place.holder)):
+        return False
+    return unchanged(old, place.get()[: len(old)])
+
+
+def change_of(place: Place, old: Any, lasting: Lasting) -> Change:
+    new, is_longer = place.get(), has_grown(place, old)
+    if any(
+        is_traced(x)
+        for x, _ in Reach([("", new)], every_attribute=True, skipped=lasting.objects()).arrays
+    ):
+        return Change.TRACED
+    is_number = all(isinstance(x, int | float | np.number) for x in (old, new))
+    return Change.TALLY if is_longer or (is_number and type(old) is not bool) else Change.CONCRETE
+
+
+def lessons_from(
+    lasting: Lasting, place: Place, old: Any, change: Change, known: Lessons
+) -> list[Reason]:
+    """What would spare the next call a new trace. Without it, the guards notice the change."""
+    if isinstance(place, Buffer):
+        return holding(lasting, place.holder, change)
+    if has_grown(place, old):
+        if reasons := [x for x in logging(lasting, place.holder, change) if x not in known]:
+            return reasons
+    is_flag = type(old) is bool and change is not Change.TRACED
+    if is_flag or (is_atom(old) and not is_data(old)) or isinstance(place.holder, set):
+        return []
+    return [_needs_state(place, change)]

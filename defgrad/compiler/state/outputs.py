@@ -1,0 +1,44 @@
+"""The values that a function has stored, at the end of its trace."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Container, Mapping, Sequence
+from typing import Any
+
+from defgrad.compiler.state.outlines import Form, Outline, Role, fixed, is_atom
+from defgrad.flow.mutation.lasting import memory_of
+from defgrad.tracer.array import Array, is_traced
+from defgrad.tracer.intake import is_array
+from defgrad.tracer.reachability import Reach
+from defgrad.tracer.scope import Scope
+
+
+class Outputs(Outline):
+    def __init__(self, scope: Scope, twins: Mapping[int, int], lasting: Container[int]) -> None:
+        """By id, `twins` gives each input's position, and `lasting` holds the other old objects."""
+        super().__init__()
+        self._scope, self._twins, self._lasting = scope, twins, lasting
+        #: Where each of `data` is stored.
+        self.names: list[str] = []
+        #: A traced value among them that the program cannot give back.
+        self.lost: Array | None = None
+
+    def special(self, x: Any) -> tuple[Form, Sequence[Any]] | None:
+        if id(x) in self._twins:
+            return Form(Role.INPUT, self._twins[id(x)]), ()
+        if is_traced(x):
+            if any(part._now()._scope not in (self._scope, None) for part in x._handles()):
+                self.lost = x
+            elif type(x) is not Array and x._items() is None:
+                opened = x._opened()
+                return Form(Role.NODE, (type(opened), None), len(opened)), opened
+            return (Form(Role.DATA), ()) if type(x) is Array or self.lost is not None else None
+        if is_atom(x) or id(memory_of(x)) in self._lasting:
+            return fixed(x), ()
+        return (Form(Role.COPY, copy.copy(x)), ()) if is_array(x) else None
+
+    def opaque(self, x: Any) -> Form:
+        held = [array for array, _ in Reach([("", x)], every_attribute=True).arrays]
+        self.lost = next(filter(is_traced, held), self.lost)
+        return Form(Role.COPY, x) if type(x) in (set, bytearray) else fixed(x)

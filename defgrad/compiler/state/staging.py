@@ -1,0 +1,318 @@
+"""One attempt at tracing a function, with twins in the places of its state."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from defgrad.compiler.arguments import Static
+from defgrad.compiler.cache.guards import same_value
+from defgrad.compiler.state import changes, views
+from defgrad.compiler.state.inputs import Inputs, is_log
+from defgrad.compiler.state.logs import Log, hooks_for
+from defgrad.compiler.state.outlines import Form, Role, built, fixed
+from defgrad.compiler.state.outputs import Outputs
+from defgrad.compiler.state.reasons import (
+    Change,
+    NeedsConcrete,
+    NeedsItself,
+    NeedsLog,
+    NeedsSharing,
+    NeedsState,
+)
+from defgrad.compiler.state.stores import Action, State, Store
+from defgrad.compiler.state.twins import Twins
+from defgrad.errors import TraceError
+from defgrad.flow.control.outcomes import Pending
+from defgrad.flow.mutation.lasting import Buffer, Lasting, memory_of
+from defgrad.flow.mutation.places import UNSET, Items, Place
+from defgrad.flow.mutation.snapshots import Snapshots
+from defgrad.flow.mutation.unread import Unread
+from defgrad.ir import Graph, Type, prim
+from defgrad.ir.prune import prune, used_params, without_effects
+from defgrad.ir.types import as_dtype
+from defgrad.source import user_source, warn_at
+from defgrad.tracer import doubts, staging
+from defgrad.tracer.aliasing import Writes
+from defgrad.tracer.array import Array
+from defgrad.tracer.concreteness import IntegerArguments
+from defgrad.tracer.intake import Borrowed
+from defgrad.tracer.retracing import Lessons, Reason, Retrace
+from defgrad.tracer.scope import Scope
+
+_SHARING = NeedsSharing("arrays in the state share memory", source=None)
+_TALLIES = NeedsConcrete("it only keeps tallies", Change.TALLY, source=None)
+_CONCRETE = NeedsConcrete("its state cannot be traced", Change.CONCRETE, source=None)
+
+
+def last_resort(lessons: Lessons) -> list[Reason]:
+    """Tracing has failed, perhaps because state that could have stayed concrete was traced."""
+    is_optional = any(isinstance(x, NeedsState) and x.change < Change.TRACED for x in lessons)
+    return [_CONCRETE] if is_optional else []
+
+
+@contextlib.contextmanager
+def emptied(places: Sequence[Place]) -> Iterator[list[Any]]:
+    """Take the values out of `places` for a while, so that no walk finds them."""
+    values = [place.get() for place in places]
+    try:
+        _empty(places)
+        yield values
+    finally:
+        for place, value in zip(places, values, strict=True):
+            place.set(value)
+
+
+def _empty(places: Sequence[Place]) -> None:
+    for place in places:
+        place.set([] if isinstance(place, Items) else None)
+
+
+@contextlib.contextmanager
+def staged(roots: Sequence[Any], scope: Scope) -> Iterator[Stage]:
+    """Around an attempt in the outermost `scope`. It leaves all that `roots` reach as it was."""
+    lessons = scope.trace.lessons
+    least = max((x.change + 1 for x in lessons if isinstance(x, NeedsConcrete)), default=0)
+    wanted = [x for x in lessons if isinstance(x, NeedsState) and x.change >= least]
+    whole = {id(x.place.holder) for x in wanted if isinstance(x.place, Items)}
+    places = [
+        x.place for x in wanted if isinstance(x.place, Items) or id(x.place.holder) not in whole
+    ]
+    places = list(dict.fromkeys(places))
+    with emptied(places) as values:
+        stage = Stage(Lasting(roots, scope.label), scope, places, values, least)
+        try:
+            yield stage
+        finally:
+            stage.undo()
+    stage.keep_tallies()
+
+
+class Stage:
+    def __init__(
+        self, lasting: Lasting, scope: Scope, places: list[Place], values: list[Any], least: int
+    ) -> None:
+        """No place is traced for a change that is less than `least`."""
+        self._lasting, self._scope, self._lessons = lasting, scope, scope.trace.lessons
+        self._places, self._values, self._least = places, values, least
+        self._pinned = lasting.objects() if places else {}
+        self._choices: dict[tuple[int, int], Form] = {}
+        self._inputs = self._outlined(_SHARING in self._lessons)
+        self._watched = [
+            x if form.role is Role.FIXED else type(x)
+            for x, form in zip(self._inputs.objects, self._inputs.forms, strict=True)
+            if form.role in (Role.FIXED, Role.NODE, Role.SHELL)
+        ]
+        lasting.walk(self._watched)
+        self._tallies: dict[Place, Any] = {}
+        #: The NumPy arrays that are written with concrete values, and have no twins.
+        self._written: dict[int, Any] = {}
+        scope.trace[Snapshots].whole, lasting.on_resizing = lasting, self._before_resizing
+        scope.trace[Writes].announce = self._before_write  # type: ignore[method-assign]
+
+    def _itself(self, number: int, offset: int) -> NeedsItself:
+        place = self._places[number]
+        return NeedsItself(f"the value of `{place.label}` is needed", place, offset)
+
+    def _choice(self, number: int, offset: int, x: Any) -> Form | None:
+        if self._itself(number, offset) in self._lessons:
+            form = None if is_log(x) else fixed(x)
+        elif is_log(x) and NeedsLog("", id(x), source=None) in self._lessons:
+            form = Form(Role.LOG, Static(x) if hooks_for(x) in self._lessons else None)
+        else:
+            form = None
+        if form:
+            self._choices[number, offset] = form
+        return form
+
+    def _outlined(self, writes: bool) -> Inputs:
+        return Inputs.of(self._values, self._pinned, self._choice, writes)
+
+    def _learn(self, reasons: list[Reason]) -> None:
+        if new := [x for x in reasons if x not in self._lessons]:
+            raise Retrace(*new)
+
+    def _before_resizing(self, items: Any) -> None:
+        self._learn(changes.logging(self._lasting, items, Change.TRACED))
+
+    def _before_write(self, array: Any, is_traced: bool) -> None:
+        memory, change = memory_of(array), Change.TRACED if is_traced else Change.CONCRETE
+        if id(memory) not in self._written or is_traced:
+            if not self._lasting.is_outer(memory):
+                return
+            if change >= self._least:
+                self._learn(changes.holding(self._lasting, memory, change))
+            if isinstance(memory, np.ndarray):
+                self._written[id(memory)] = memory
+                self._lasting.keep(memory)
+
+    def install(self, mutated: Mapping[int | str, tuple[str, Any]]) -> None:
+        """Add the state's parameters. `mutated` has the name and the twin of some arguments."""
+        inputs, scope = self._inputs, self._scope
+        kinds, self._first = iter(inputs.arguments.kinds), len(scope.params)
+
+        def twin(position: int, children: list[Any]) -> Any:
+            x, role = inputs.objects[position], inputs.forms[position].role
+            if role is Role.VIEW:
+                return views.twin_of(x, *children)
+            reason = self._itself(*inputs.paths[position])
+            if role is not Role.DATA:
+                return (Log if role is Role.LOG else Unread)(x, reason)
+            (shape, dtype), weak = next(kinds)
+            param = staging.parameter(Type(shape, as_dtype(dtype)), weak)
+            if not shape and param.dtype.kind in "iub":
+                scope.trace[IntegerArguments][param._value] = reason
+            return param
+
+        objects: list[Any] = []
+        self._installed = list(built(inputs.forms, twin, objects))
+        for place, value in zip(self._places, self._installed, strict=True):
+            place.set(value)
+        self._mutated = list(mutated)
+        self._twins = Twins()
+        for x, form, (number, _) in zip(objects, inputs.forms, inputs.paths, strict=True):
+            is_own = form.role not in (Role.FIXED, Role.SAME)
+            self._twins.add(x if is_own else None, self._places[number].label)
+        for name, argument in mutated.values():
+            self._twins.add_argument(argument, name)
+
+    def undo(self) -> None:
+        _empty(self._places)
+        self._lasting.undo(self._scope)
+
+    def keep_tallies(self) -> None:
+        for place, value in self._tallies.items():
+            place.set(value)
+
+    def _other_changes(self) -> dict[Place, Any]:
+        """The new values of the places that have no twins."""
+        lasting, found, reasons = self._lasting, {}, []
+        olds = lasting.differences() | {
+            Buffer(x, lasting.label_of(x)): None for x in self._written.values()
+        }
+        kinds = {place: changes.change_of(place, old, lasting) for place, old in olds.items()}
+        only_tallies = self._least == Change.CONCRETE and not self._places
+        only_tallies &= Change.TRACED not in kinds.values()
+        for place, old in olds.items():
+            if same_value(old, place.get()) and not isinstance(place, Items):
+                continue
+            if kinds[place] is Change.TALLY and only_tallies:
+                self._tallies[place] = place.get()
+                continue
+            if kinds[place] >= self._least:
+                reasons += changes.lessons_from(lasting, place, old, kinds[place], self._lessons)
+            found[place] = place.get()
+        self._learn(reasons)
+        return found
+
+    def _require_all_holders(self, stores: list[tuple[Store, Any]]) -> None:
+        """Every name for an array that is written in place must have had its twin."""
+        for store, _ in stores:
+            if store.action is Action.WRITE and store.target < len(self._inputs.objects):
+                array = self._inputs.objects[store.target]
+                if id(memory_of(array)) in self._pinned:
+                    self._learn(changes.holding(self._lasting, array, Change.TRACED))
+                    raise TraceError(
+                        f"`{store.label}` is written in place, but the same array is also held as "
+                        f"`{self._lasting.label_of(memory_of(array))}`, which would miss the write. "
+                        "Let that read it from the variable or the attribute instead."
+                    )
+
+    def _stores(self) -> list[tuple[Store, Any]]:
+        """Each store that the function has made, with its value."""
+        stores, finals = self._twins.stores(), {}
+        for place, twin in zip(self._places, self._installed, strict=True):
+            if (value := place.get()) is not twin or self._twins.holds_written(twin):
+                finals[place] = value
+        _empty(self._places)
+        self._require_all_holders(stores)
+        self._writes = any(store.action is Action.WRITE for store, _ in stores)
+        if self._writes and self._outlined(True).forms != self._inputs.forms:
+            self._learn([_SHARING])
+        for place, value in (finals | self._other_changes()).items():
+            if value is UNSET and place.label in self._scope.trace[Pending].unset:
+                raise self._scope.trace[Pending].unset[place.label]
+            stores.append((Store(Action.SET, place, place.label), value))
+        self.undo()
+        return stores
+
+    def _outputs(self, stores: list[tuple[Store, Any]]) -> tuple[list[Store], Outputs]:
+        lasting = self._lasting.objects() if stores else {}
+        kept, outputs = [], Outputs(self._scope, self._twins.positions, lasting)
+        for store, value in stores:
+            trial = Outputs(self._scope, self._twins.positions, lasting)
+            trial.add(value)
+            if trial.lost is None:
+                kept.append(store)
+                outputs.add(value)
+                outputs.names += [store.label] * (len(outputs.data) - len(outputs.names))
+                continue
+            warn_at(
+                trial.lost._handles()[0]._value.source or user_source(),
+                f"`{store.label}` keeps its old value. It was given a traced value that cannot leave "
+                "the trace: one of many, as under `vmap`, or one inside a function or a library's "
+                "object. Return the arrays, and store those.",
+            )
+        return kept, outputs
+
+    def _only_keeps_tallies(self, graph: Graph, count: int) -> bool:
+        """Whether the state is counters and logs, which nothing else in `graph` has to do with."""
+        lessons = self._lessons
+        if any(
+            isinstance(x, NeedsItself) or (isinstance(x, NeedsState) and x.change > Change.TALLY)
+            for x in lessons
+        ):
+            return False
+        first = len(graph.params) - len(self._inputs.data)
+        are_results = [i < count for i in range(len(graph.outputs))]
+        # An integer that is counted up is checked for overflow.
+        graph = Graph(
+            graph.params, graph.outputs, [x for x in graph.effects if x.op is not prim.check]
+        )
+        stored = prune(without_effects(graph), [not flag for flag in are_results])
+        return not any(
+            used_params(prune(graph, are_results))[first:]
+            + used_params(stored)[first - self._first : first]
+        )
+
+    def close(self, results: list[Array]) -> tuple[staging.Closure, State | None]:
+        """The graph that gives `results` and then the stored data, and how to run it."""
+        stores, outputs = self._outputs(self._stores())
+        arrays = results + outputs.data
+        if self._places and self._only_keeps_tallies(
+            staging.close(self._scope, arrays).graph, len(results)
+        ):
+            self._learn([_TALLIES])
+        for x in outputs.data:
+            doubts.settle(x)
+        graph, captures = staging.close(self._scope, arrays)
+        if not (stores or self._places):
+            return staging.Closure(graph, captures), None
+        # A guard must compare these with their contents before the call.
+        borrowed = self._scope.trace[Borrowed]
+        for key in [k for k, (x, _) in borrowed.items() if id(memory_of(x)) in self._written]:
+            del borrowed[key]
+        inputs, first = self._inputs, len(graph.params) - len(self._inputs.data)
+        used = used_params(graph)[first:]
+        params = [*graph.params[:first], *itertools.compress(graph.params[first:], used)]
+        names = self._twins.data_names(inputs.forms)
+        state = State(
+            self._places,
+            inputs.forms,
+            inputs.arguments.kinds,
+            self._pinned,
+            self._choices,
+            self._writes or _SHARING in self._lessons,
+            [name if flag else None for name, flag in zip(names, used, strict=True)],
+            self._mutated,
+            stores,
+            outputs.forms,
+            [x._weak for x in outputs.data],
+            outputs.names,
+            self._watched,
+        )
+        return staging.Closure(Graph(params, graph.outputs, graph.effects), captures), state
