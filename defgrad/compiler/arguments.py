@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import enum
 import inspect
-import types
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -22,10 +20,10 @@ from defgrad.tracer import aliasing, tree
 from defgrad.tracer.array import Array
 from defgrad.tracer.concreteness import leaked
 from defgrad.tracer.intake import SMALL_BYTES, WEAK_DTYPES, foreign_buffer, is_array
+from defgrad.tracer.statics import Static
 
 _NUMBERS = {kind: (Type((), dtype), True) for kind, dtype in WEAK_DTYPES.items()}
 _ORDERS_FOR_JAX = 2
-BY_VALUE = (str, bytes, int, float, complex, range, slice, np.generic, np.dtype, enum.Enum)
 
 
 class Names(NamedTuple):
@@ -86,34 +84,6 @@ def named(
         frozenset([i for i, _ in pairs] + [x for x in items if isinstance(x, int)]),
         frozenset([name for _, name in pairs] + [x for x in items if isinstance(x, str)]),
     )
-
-
-class Static:
-    """A value that the trace depends on: by value if it is plain data, or else by identity."""
-
-    __slots__ = ("key", "value")
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-        if isinstance(value, BY_VALUE):
-            self.key: object = (type(value), repr(value))
-        elif isinstance(value, types.MethodType | types.BuiltinMethodType):
-            self.key = (id(value.__self__), getattr(value, "__func__", value.__name__))
-        elif isinstance(value, Array | np.ndarray) and value.nbytes <= SMALL_BYTES:
-            self.key = (value.shape, value.dtype, np.asarray(value).tobytes())
-        elif isinstance(value, frozenset | set):
-            self.key = frozenset(map(Static, value))
-        else:
-            self.key = id(value)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Static) and self.key == other.key
-
-    def __hash__(self) -> int:
-        return hash(self.key)
-
-    def __repr__(self) -> str:
-        return f"{self.value!r:.60}"
 
 
 class Arguments:
@@ -229,6 +199,12 @@ class Arguments:
         args, kwargs = self.structure.children
         parts = [*enumerate(args.children), *zip(kwargs.extra[0], kwargs.children, strict=True)]
         return [(where, path) for where, part in parts for path in tree.paths(part)]
+
+    def statics(self, labels: Sequence[str]) -> list[tuple[str, Any]]:
+        """The static leaves, which have `labels`, and the static attributes of the containers."""
+        pairs = zip(labels, self.kinds, strict=True)
+        leaves = [(label, x.value) for label, x in pairs if isinstance(x, Static)]
+        return leaves + ([] if self.structure is None else tree.statics(self.structure))
 
     def labels(self, function: Callable[..., Any]) -> list[str]:
         """What the user calls each leaf, such as `params['w']`."""

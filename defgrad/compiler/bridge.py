@@ -1,4 +1,4 @@
-"""Life inside JAX: a compiled function on JAX tracers, and our arrays as pytrees.
+"""Life inside JAX: a compiled function on JAX tracers, and our arrays as its values.
 
 A graph enters a JAX program as one operation, which `lowering.embedding` defines.
 When JAX asks for its derivative or its batched form, it gets ours: another graph, entered likewise.
@@ -7,7 +7,6 @@ When JAX asks for its derivative or its batched form, it gets ours: another grap
 from __future__ import annotations
 
 import functools
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,6 +14,8 @@ import jax
 import numpy as np
 from jax import lax
 from jax.experimental import io_callback
+from jax.experimental.hijax import register_hitype
+from jax.interpreters.xla import canonicalize_dtype_handlers
 
 from defgrad.batching.batcher import Batcher, flagged
 from defgrad.compiler.arguments import Arguments
@@ -28,22 +29,21 @@ from defgrad.ir.prune import without_effects
 from defgrad.ir.spec import Spec
 from defgrad.ir.types import is_inexact
 from defgrad.lowering import wire64
-from defgrad.lowering.devices import on_default_device, to_host
+from defgrad.lowering.devices import to_host
 from defgrad.lowering.embedding import Embedded
 from defgrad.lowering.emit import as_function
-from defgrad.lowering.foreign import is_jax_array, is_jax_tracer
+from defgrad.lowering.foreign import is_jax_tracer
 from defgrad.lowering.narrowing import (
     dtype_in_jax,
     narrowed_range,
     overflow_message,
-    require_fit_in_jax,
 )
 from defgrad.lowering.status import Failures, Status, may_fail
 from defgrad.ops.core import basic
 from defgrad.ops.core.effects import require
 from defgrad.passes.pipeline import optimise
 from defgrad.tracer import staging
-from defgrad.tracer.array import Array, concrete, is_traced
+from defgrad.tracer.array import Array, is_traced
 from defgrad.tracer.scope import outside_traces
 
 #: The concrete values among a graph's operands, by position. JAX's transforms never see them.
@@ -208,30 +208,14 @@ def call_from_jax(program: Program, arguments: Arguments) -> Any:
     )
 
 
-def _flatten(x: Array) -> tuple[list[Any], None]:
-    if is_traced(x):
-        raise TraceError(
-            f"JAX cannot take a traced {x._type}. Wrap the JAX function in `dg.from_jax`."
-        )
-    require_fit_in_jax(x._shared())
-    if x._weak:
-        return [x.item()], None
-    if dtype_in_jax(x.dtype) != x.dtype and is_inexact(x.dtype):
-        warnings.warn(
-            f"JAX will narrow this {x.dtype.name} array to {dtype_in_jax(x.dtype).name}. Wrap the JAX "
-            "function in `dg.from_jax` to keep its precision, or cast with `astype`.",
-            RuntimeWarning,
-            stacklevel=2,
-        )
-    value = x._shared()
-    return [on_default_device(value) if dtype_in_jax(x.dtype) == x.dtype else to_host(value)], None
+def _type_in_jax(x: Array) -> Any:
+    if is_traced(x) or x._weak:
+        return jax.typeof(x._for_jax())
+    if (dtype := dtype_in_jax(x.dtype)) != x.dtype:
+        return jax.core.ShapedArray(x.shape, dtype)
+    return jax.typeof(x._now()._value)
 
 
-def _unflatten(extra: None, children: Sequence[Any]) -> Any:
-    """Inside a JAX transform the array is its tracer, so that JAX code works on it."""
-    (x,) = children
-    is_ours = is_jax_array(x) and not is_jax_tracer(x) and isinstance(x.dtype, np.dtype)
-    return concrete(x) if is_ours else x
-
-
-jax.tree_util.register_pytree_node(Array, _flatten, _unflatten)
+# A leaf, and not a pytree: `jax.jit` would drop the node, and change the structure around it.
+register_hitype(Array, _type_in_jax)
+canonicalize_dtype_handlers[Array] = Array._for_jax

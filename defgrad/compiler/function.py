@@ -16,7 +16,6 @@ from defgrad.compiler import traces
 from defgrad.compiler.arguments import (
     Arguments,
     Names,
-    Static,
     argument_names,
     named,
     with_whole_objects,
@@ -28,7 +27,7 @@ from defgrad.compiler.fast_path import MISSED
 from defgrad.compiler.lambda_captures import KEYWORD, passed_on, rebound
 from defgrad.compiler.program import CacheInfo, Program, Recording, record
 from defgrad.compiler.stages import Compiled, traced_view
-from defgrad.compiler.state.reasons import lasting
+from defgrad.compiler.state.reasons import OTHERS_STATE, lasting
 from defgrad.compiler.state.staging import emptied
 from defgrad.compiler.state.written_arguments import LostWrites, shared, unchanged, unshared
 from defgrad.compiler.subgraphs import private_copy
@@ -55,6 +54,7 @@ from defgrad.tracer.retracing import (
     retrying,
 )
 from defgrad.tracer.scope import outside_traces, state
+from defgrad.tracer.statics import Static
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R", covariant=True)
@@ -129,7 +129,7 @@ class Function(Generic[_P, _R]):
         """What a caller's guards must watch in the place of this object."""
         return self._root, [x.value if isinstance(x, Static) else x for x in self._receiver]
 
-    def _apply(self, root: Callable[..., Any], kept: Names, /, *args: Any, **kwargs: Any) -> Any:
+    def _apply(self, root: Any, kept: Names, /, *args: Any, **kwargs: Any) -> Any:
         """Run the transformed function here, in the current trace. `kept` arguments are no copies."""
         captured = kwargs.pop(KEYWORD, None)
         function: Callable[..., Any] = converted(rebound(root, captured) if captured else root)
@@ -186,8 +186,8 @@ class Function(Generic[_P, _R]):
         changed = stale and (stale.changed(root) or stale.program.changed())
         labels, dynamic, origins = arguments.labels(root), arguments.dynamic(), arguments.origins()
         lessons, steady = Lessons(cache.lessons.get(key, ())), stale.scalars if stale else None
-        pairs = zip(labels, arguments.kinds, strict=True)
-        statics = [(label, x.value) for label, x in pairs if isinstance(x, Static)]
+        lessons.update({OTHERS_STATE: OTHERS_STATE} if stale else {})
+        statics = arguments.statics(labels)
         with timed(f"Tracing {name}"), adopting():
             adopt(root)
             run, roots = functools.partial(self._apply, root, self._bound), [("", root), *statics]

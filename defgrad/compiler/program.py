@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from defgrad.compiler import donation
-from defgrad.compiler.arguments import Arguments, Static
+from defgrad.compiler.arguments import Arguments
 from defgrad.compiler.cache.executables import Build, build_for
 from defgrad.compiler.debug.nans import raise_for_nans
 from defgrad.compiler.state.staging import Stage, last_resort, staged
@@ -54,6 +54,7 @@ from defgrad.tracer.retracing import (
     Retrace,
 )
 from defgrad.tracer.scope import Scope, Trace
+from defgrad.tracer.statics import Static
 
 _TICKET = NeedsTicket("its hooks must not run twice", source=None)
 

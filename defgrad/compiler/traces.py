@@ -13,6 +13,7 @@ from defgrad.compiler.arguments import Arguments
 from defgrad.compiler.cache.guards import Guards, same_value
 from defgrad.compiler.fast_path import fast_path_for
 from defgrad.compiler.program import Program
+from defgrad.compiler.state.stores import Action
 from defgrad.flow.mutation.places import Place, Variable
 from defgrad.ir import Literal, Type
 from defgrad.source import user_source, warn_at
@@ -69,10 +70,9 @@ def entry_for(
 ) -> Entry:
     if not isinstance(root, types.FunctionType):
         return Entry(program, guards, None, [], passed_on, scalars, [])
-    cells = set(map(id, root.__closure__ or ()))
-    stored = (
-        [x for x in program.state.all_places() if id(x.holder) in cells] if program.state else []
-    )
+    cells, state = set(map(id, root.__closure__ or ())), program.state
+    places = state.places + state.targets(Action.SET) if state else []
+    stored = [x for x in places if id(x.holder) in cells]
     closure = closed_over(root, passed_on)
     return Entry(program, guards, weakref.ref(root), closure, passed_on, scalars, stored)
 

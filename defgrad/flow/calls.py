@@ -132,7 +132,7 @@ def _with_converted_function(higher_order: Any, function: Any, /, *args: Any, **
     return higher_order(callee(function), *args, **kwargs)
 
 
-for _function in (map, functools.reduce, itertools.starmap, tree.map):
+for _function in (map, functools.reduce, itertools.starmap, tree.map, tree.map_with_path):
     registry.register(_function, functools.partial(_with_converted_function, _function))
 
 

@@ -52,6 +52,10 @@ def run_user_code(scope: Scope, function: Callable[[], _R]) -> _R:
         raise TraceError(f"Every path through {scope.label} raises, so it has no result.") from None
     except Exception as error:
         vars(error).pop(RAISED_AT, None)
+        if type(error) is TypeError and isinstance(error.__context__, TraceError):
+            if "JAX cannot take" in str(error.__context__):
+                # JAX has replaced our advice by its own.
+                raise error.__context__.with_traceback(error.__traceback__) from None
         reason = why_unset(error)
         if reason is None:
             raise

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import Any, TypeAlias
@@ -36,6 +37,16 @@ def staged(
     call.__name__ = name
     results = tuple(Type(x.shape, as_dtype(x.dtype)) for x in jaxpr.out_avals)
     return {"fn": Opaque(call), "results": results}
+
+
+def digest(fn: Opaque, types: Sequence[Type]) -> str:
+    """A hash of what `fn` lowers to. It is empty if that calls Python, or lacks some constants."""
+    if jax.config.values.get("jax_use_simplified_jaxpr_constants"):
+        return ""
+    with calling_jax():
+        specs = [jax.ShapeDtypeStruct(*type) for type in types]
+        text = jax.jit(lambda *xs: fn.value(*xs), keep_unused=True).lower(*specs).as_text()
+    return "" if "callback" in text else hashlib.sha256(text.encode()).hexdigest()
 
 
 def _restricted(

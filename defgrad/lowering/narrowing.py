@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from types import FrameType
 from typing import Any
 
@@ -10,8 +11,8 @@ import numpy as np
 
 from defgrad.errors import IntegerOverflowError
 from defgrad.ir import DType
-from defgrad.ir.types import is_integer
-from defgrad.lowering.devices import to_host
+from defgrad.ir.types import is_inexact, is_integer
+from defgrad.lowering.devices import on_default_device, to_host
 
 
 def dtype_in_jax(dtype: DType) -> DType:
@@ -41,6 +42,32 @@ def require_fit_in_jax(buffer: Any) -> None:
                 raise IntegerOverflowError(overflow_message(buffer.dtype).format(extreme))
 
 
+def handed_to_jax(buffer: Any, weak: bool) -> Any:
+    """`buffer` as a JAX array of JAX's current precision."""
+    require_fit_in_jax(buffer)
+    narrow = dtype_in_jax(buffer.dtype)
+    if narrow != buffer.dtype and is_inexact(narrow) and not weak:
+        warnings.warn(
+            f"JAX will narrow this {buffer.dtype.name} array to {narrow.name}. Wrap the JAX function "
+            "in `dg.from_jax` to keep its precision, or cast with `astype`.",
+            RuntimeWarning,
+            stacklevel=1,
+        )
+    with jax.ensure_compile_time_eval():
+        if weak and not buffer.shape:
+            return jax.numpy.asarray(buffer.item())
+        return on_default_device(
+            buffer if narrow == buffer.dtype else to_host(buffer).astype(narrow)
+        )
+
+
 def is_jaxs(frame: FrameType | None) -> bool:
     """JAX also takes arrays by NumPy's protocols, in which only the caller's frame tells that."""
     return frame is not None and frame.f_globals.get("__name__", "").startswith("jax.")
+
+
+def is_concrete_operator(frame: FrameType | None) -> bool:
+    """Whether `frame` is that of a binary operator on a JAX array that is not a tracer."""
+    if frame is None or not is_jaxs(frame) or frame.f_code.co_varnames[:2] != ("self", "other"):
+        return False
+    return not isinstance(frame.f_locals["self"], jax.core.Tracer)

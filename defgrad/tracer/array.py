@@ -5,17 +5,22 @@ from __future__ import annotations
 import math
 import operator
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from defgrad.errors import DTypeError, ShapeError
+from defgrad.errors import DTypeError, ShapeError, TraceError
 from defgrad.ir import DType, Shape, Type
 from defgrad.ir.expr import clock
 from defgrad.lowering.devices import calling_jax, device_of, on_default_device, to_host, wait_for
-from defgrad.lowering.narrowing import is_jaxs, require_fit_in_jax
+from defgrad.lowering.narrowing import (
+    handed_to_jax,
+    is_concrete_operator,
+    is_jaxs,
+    require_fit_in_jax,
+)
 from defgrad.tracer import concreteness, placeholders
 from defgrad.tracer.operators import Operators
 
@@ -164,6 +169,19 @@ class Array(Operators):
             require_fit_in_jax(view)
         view.flags.writeable = False
         return np.array(view, dtype=dtype, copy=copy)
+
+    @property
+    def __jax_array__(self) -> Callable[[], Any] | None:
+        """The operators of JAX's concrete arrays give way to ours, which keep 64 bits."""
+        return None if is_concrete_operator(sys._getframe().f_back) else self._for_jax
+
+    def _for_jax(self) -> Any:
+        now = self._now()
+        if now._scope is not None:
+            raise TraceError(
+                f"JAX cannot take a traced {self._type}. Wrap the JAX function in `dg.from_jax`."
+            )
+        return handed_to_jax(now._shared(), self._weak)
 
     def __bool__(self) -> bool:
         return bool(self._single("bool"))

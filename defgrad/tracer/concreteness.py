@@ -80,7 +80,7 @@ def leaked(x: Array) -> TraceError:
     assert x._scope is not None
     return TraceError(
         f"A traced {x._type} is used outside {x._scope.label}, where it was traced. Return it from "
-        f"there instead of storing it in a list, an attribute or a global.{made}"
+        f"there, or store it in a variable, an attribute, a list or a dict.{made}"
     )
 
 

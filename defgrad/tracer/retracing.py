@@ -154,7 +154,7 @@ class Lessons(dict[Reason, Reason]):
 
     def learn(self, reasons: Iterable[Reason], label: str) -> bool:
         """Add `reasons`, and say whether any was new."""
-        new = [reason for reason in reasons if reason not in self]
+        new = [reason for reason in dict.fromkeys(reasons) if reason not in self]
         for reason in new:
             self[reason] = reason
             where = f" ({reason.source})" if reason.source else ""

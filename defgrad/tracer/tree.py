@@ -1,19 +1,28 @@
-"""Containers: tuples, lists, dicts, named tuples, dataclasses, and what is registered with JAX."""
+"""Containers: tuples, lists, dicts, named tuples, dataclasses, and registered classes."""
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
+import types
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
 
-from defgrad.errors import ShapeError
+from defgrad.errors import ArgumentError, ShapeError
+from defgrad.ir.spec import Spec
 from defgrad.tracer.array import Array
+from defgrad.tracer.intake import WEAK_DTYPES, is_array
+from defgrad.tracer.statics import Fields, Static
 from defgrad.upcalls import runtime
 
+_T = TypeVar("_T")
+
+_SLOT = types.MemberDescriptorType
 PLAIN_LEAVES = frozenset({Array, np.ndarray, float, int, bool, complex, str})
 
 
@@ -68,7 +77,9 @@ class Structure(NamedTuple):
             pairs = zip(self.extra[0], self.children, strict=True)
             return "{" + ", ".join(f"{key!r}: {child}" for key, child in pairs) + "}"
         kind = self.extra[0].node_data()[0] if self.kind is jax else self.kind
-        return f"{kind.__name__}({children})"
+        fixed = self.extra.statics.items() if isinstance(self.extra, Fields) else ()
+        parts = [children, *(f"{name}={value!r:.40}" for name, value in fixed)]
+        return f"{kind.__name__}({', '.join(filter(None, parts))})"
 
 
 LEAF = Structure(None, None, ())
@@ -83,6 +94,114 @@ def _sorted_keys(keys: tuple[Any, ...]) -> tuple[Any, ...]:
 
 def is_cached_property(kind: type, name: str) -> bool:
     return isinstance(getattr(kind, name, None), functools.cached_property)
+
+
+#: For each subclass that stands for a dataclass in JAX code, that dataclass.
+PROXIES: dict[type, type] = {}
+_REGISTERED: set[type] = set()
+#: By id, the instances that were built with children that look static, as those of a mask do.
+_BUILT: dict[int, tuple[weakref.ref[Any], Sequence[str]]] = {}
+
+
+def register(cls: type[_T]) -> type[_T]:
+    """Make the instances of a class, and of its subclasses, containers of their attributes.
+
+    Arrays, and containers that hold arrays, are the children. All other attributes are static,
+    numbers among them. JAX learns of the class too.
+
+    >>> @dg.tree.register
+    ... class Scale:
+    ...     def __init__(self):
+    ...         self.w, self.power = np.array([2.0]), 3
+    >>> vars(dg.grad(lambda model: (model.w**model.power).sum())(Scale()))
+    {'w': Array([12.]), 'power': 3}
+    """
+    if not isinstance(cls, type) or cls.__new__ in (tuple.__new__, list.__new__, dict.__new__):
+        raise ArgumentError(
+            f"`tree.register` takes a class whose instances are their attributes, not {cls!r}."
+        )
+
+    def flatten(node: Any) -> tuple[list[tuple[Any, Any]], Any]:
+        names, children = fields_of(node, cls)
+        return list(zip(_keys(cls, names, len(names)), children, strict=True)), names
+
+    _REGISTERED.add(cls)
+    # JAX may know the class already.
+    with contextlib.suppress(ValueError):
+        jax.tree_util.register_pytree_with_keys(cls, flatten, functools.partial(closed, cls))
+    return cls
+
+
+def is_registered(kind: Any) -> bool:
+    if _REGISTERED and kind not in _REGISTERED and not _REGISTERED.isdisjoint(kind.__mro__):
+        register(kind)
+    return kind in _REGISTERED
+
+
+def attributes_of(instance: Any) -> dict[str, Any]:
+    slots = [x for cls in type(instance).__mro__ for x in vars(cls).values() if type(x) is _SLOT]
+    filled = [x.__name__ for x in slots if x.__name__[:2] != "__" and hasattr(instance, x.__name__)]
+    return {name: getattr(instance, name) for name in filled} | getattr(instance, "__dict__", {})
+
+
+def _holds_arrays(x: Any) -> bool:
+    if type(x) in WEAK_DTYPES or isinstance(x, np.generic):
+        return False
+    if is_array(x) or isinstance(x, Spec | jax.ShapeDtypeStruct):
+        return True
+    parts = opened(x)
+    return parts is not None and any(_holds_arrays(child) for child in parts[2])
+
+
+def _is_child(x: Any) -> bool:
+    """A gradient has `None` in the place of an array of integers."""
+    if type(x) in (list, tuple, dict) and x and not leaves(x):
+        return True
+    return x is None or _holds_arrays(x)
+
+
+def fields_of(node: Any, kind: type) -> tuple[Sequence[str], list[Any]]:
+    """The names and the values of the children of a dataclass, or of a registered class."""
+    fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
+    values = {x.name: getattr(node, x.name) for x in fields if hasattr(node, x.name)}
+    own = attributes_of(node) if kind in _REGISTERED else getattr(node, "__dict__", {})
+    # A cached property is left out, so that it is computed again from the new fields.
+    values |= {name: x for name, x in own.items() if not is_cached_property(kind, name)}
+    static = {x.name for x in fields if x.metadata.get("static")}
+    if kind in _REGISTERED:
+        built = children_of_built(node)
+        static |= {name for name, x in values.items() if not (name in built or _is_child(x))}
+    if not static:
+        return tuple(values), list(values.values())
+    names = Fields(name for name in values if name not in static)
+    names.order, names.statics = tuple(values), {k: x for k, x in values.items() if k in static}
+    items, structure = flatten(names.statics)
+    names.key = tuple(names), structure, tuple([Static(x) for x in items])
+    return names, [values[name] for name in names]
+
+
+def note_built(instance: Any, children: Sequence[str]) -> None:
+    """Remember that these attributes are children, whatever they hold."""
+    key = id(instance)
+    with contextlib.suppress(TypeError):
+        _BUILT[key] = weakref.ref(instance, lambda _: _BUILT.pop(key, None)), children
+
+
+def children_of_built(instance: Any) -> Sequence[str]:
+    return _BUILT.get(id(instance), (None, ()))[1]
+
+
+def _instance(kind: type, names: Sequence[str], children: Sequence[Any]) -> Any:
+    """`__init__` already ran for the original, and may not take traced values."""
+    instance: Any = object.__new__(kind)
+    values = dict(zip(names, children, strict=True))
+    if kind in _REGISTERED and (others := [k for k, x in values.items() if not _is_child(x)]):
+        note_built(instance, others)
+    if isinstance(names, Fields):
+        values = {name: (values if name in values else names.statics)[name] for name in names.order}
+    for name, value in values.items():
+        object.__setattr__(instance, name, value)
+    return instance
 
 
 def opened(node: Any) -> tuple[Any, Any, Sequence[Any]] | None:
@@ -105,18 +224,13 @@ def opened(node: Any) -> tuple[Any, Any, Sequence[Any]] | None:
     if adapter := adapter_of(node):
         parts = adapter.opened(node)
         return parts and (adapter, (tuple(parts[1]), parts[0]), list(parts[1].values()))
+    if kind in PROXIES or is_registered(kind):
+        return (kind := PROXIES.get(kind, kind)), *fields_of(node, kind)
     if not jax.tree_util.all_leaves([node]):
         visits = iter([False])
         pairs, treedef = jax.tree_util.tree_flatten_with_path(node, lambda _: next(visits, True))
-        steps = tuple(jax.tree_util.keystr(path) for path, _ in pairs)
-        return jax, (treedef, steps), [child for _, child in pairs]
-    if dataclasses.is_dataclass(kind):
-        fields = [field.name for field in dataclasses.fields(kind) if hasattr(node, field.name)]
-        # A cached property is left out, so that it is computed again from the new fields.
-        others = [x for x in getattr(node, "__dict__", ()) if not is_cached_property(kind, x)]
-        names = tuple(dict.fromkeys([*fields, *others]))
-        return kind, names, [getattr(node, name) for name in names]
-    return None
+        return jax, (treedef, tuple(path[0] for path, _ in pairs)), [child for _, child in pairs]
+    return (kind, *fields_of(node, kind)) if dataclasses.is_dataclass(kind) else None
 
 
 def closed(kind: Any, extra: Any, children: list[Any]) -> Any:
@@ -131,13 +245,7 @@ def closed(kind: Any, extra: Any, children: list[Any]) -> Any:
         return extra[0].unflatten(children)
     if is_adapter(kind):
         return kind.closed(extra[1], dict(zip(extra[0], children, strict=True)))
-    if extra is None:
-        return kind._make(children)
-    # `__init__` already ran for the original, and may not take traced values.
-    instance = object.__new__(kind)
-    for name, child in zip(extra, children, strict=True):
-        object.__setattr__(instance, name, child)
-    return instance
+    return kind._make(children) if extra is None else _instance(kind, extra, children)
 
 
 def gather(node: Any, leaves: list[Any]) -> Structure:
@@ -190,6 +298,14 @@ def holds(structure: Structure, kind: type) -> bool:
     return is_one or any(holds(child, kind) for child in structure.children)
 
 
+def statics(structure: Structure) -> list[tuple[str, Any]]:
+    """The static attributes in `structure`, each with its name."""
+    kind, extra, children = structure
+    own = extra.statics.items() if isinstance(extra, Fields) else ()
+    named = [(f"{kind.__name__}.{name}", value) for name, value in own]
+    return named + [pair for child in children for pair in statics(child)]
+
+
 def taken_as_numpy(structure: Structure) -> list[bool]:
     """For each leaf, whether it belongs to an adapter that `takes_numpy`."""
     if structure.kind is None or (is_adapter(structure.kind) and structure.kind.takes_numpy):
@@ -224,12 +340,17 @@ def matches(a: Structure, b: Structure) -> bool:
     )
 
 
-def flatten_up_to(structure: Structure, tree: Any, what: str) -> list[Any]:
-    """What `tree` has at each leaf of `structure`, be that a leaf, `None` or a container."""
+def flatten_up_to(structure: Structure, tree: Any, what: str, gaps: bool = False) -> list[Any]:
+    """What `tree` has at each leaf of `structure`, be that a leaf, `None` or a container.
+
+    With `gaps`, one `None` may stand for a whole container.
+    """
 
     def descend(part: Structure, node: Any) -> Iterator[Any]:
         if part.kind is None:
             yield node
+        elif gaps and node is None:
+            yield from [None] * count(part)
         elif (parts := opened(node)) and _same_node(part, parts[0], parts[1], len(parts[2])):
             for child, item in zip(part.children, parts[2], strict=True):
                 yield from descend(child, item)
@@ -251,23 +372,29 @@ def spread_prefix(prefix: Any, structure: Structure, what: str) -> list[Any]:
     return [leaf for item, child in pairs for leaf in spread_prefix(item, child, what)]
 
 
-def paths(structure: Structure, prefix: str = "") -> list[str]:
-    """The Python expression for each leaf, such as `params['w'][0]` for the prefix `params`."""
+def _keys(kind: Any, extra: Any, length: int) -> Sequence[Any]:
+    """JAX's key for each child of a container."""
+    if kind is dict:
+        return [jax.tree_util.DictKey(key) for key in extra[0]]
+    if kind is jax:
+        return extra[1]  # type: ignore[no-any-return]
+    names = extra[0] if is_adapter(kind) else getattr(kind, "_fields", extra)
+    if names is None:
+        return [jax.tree_util.SequenceKey(i) for i in range(length)]
+    return [jax.tree_util.GetAttrKey(name) for name in names]
+
+
+def _key_paths(structure: Structure) -> list[tuple[Any, ...]]:
     kind, extra, children = structure
     if kind is None:
-        return [prefix]
-    if kind is dict:
-        steps = [f"[{key!r}]" for key in extra[0]]
-    elif kind is jax:
-        steps = extra[1]
-    elif is_adapter(kind):
-        steps = [f".{name}" for name in extra[0]]
-    elif names := extra or getattr(kind, "_fields", None):
-        steps = [f".{name}" for name in names]
-    else:
-        steps = [f"[{i}]" for i in range(len(children))]
-    pairs = zip(children, steps, strict=True)
-    return [path for child, step in pairs for path in paths(child, prefix + step)]
+        return [()]
+    pairs = zip(_keys(kind, extra, len(children)), children, strict=True)
+    return [(key, *path) for key, child in pairs for path in _key_paths(child)]
+
+
+def paths(structure: Structure, prefix: str = "") -> list[str]:
+    """The Python expression for each leaf, such as `params['w'][0]` for the prefix `params`."""
+    return [prefix + jax.tree_util.keystr(path) for path in _key_paths(structure)]
 
 
 def map(fn: Callable[..., Any], tree: Any, *rest: Any) -> Any:
@@ -279,3 +406,13 @@ def map(fn: Callable[..., Any], tree: Any, *rest: Any) -> Any:
     first, structure = flatten(tree)
     others = [flatten_up_to(structure, other, "Every container") for other in rest]
     return build(structure, iter([fn(*row) for row in zip(first, *others, strict=True)]))
+
+
+def map_with_path(fn: Callable[..., Any], tree: Any, *rest: Any) -> Any:
+    """`map`, but `fn` first takes the leaf's path: a tuple of JAX's keys.
+
+    >>> dg.tree.map_with_path(lambda path, x: 0 if path[-1].key == "b" else x, {"w": 1, "b": 2})
+    {'w': 1, 'b': 0}
+    """
+    remaining = iter(_key_paths(flatten(tree)[1]))
+    return map(lambda *row: fn(next(remaining), *row), tree, *rest)

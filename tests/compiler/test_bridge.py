@@ -1,6 +1,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 
 import defgrad as dg
@@ -54,13 +55,50 @@ def test_effects_run_under_jax():
     jax.clear_caches()
 
 
-def test_arrays_are_pytrees():
+def test_jax_takes_our_arrays():
     x = dg.asarray([1.0, 2.0], "float32")
     assert jnp.sin(x).tolist() == pytest.approx(np.sin([1, 2]))
     assert jax.jit(lambda p: p["x"] * 2)({"x": x}).tolist() == [2, 4]
     assert jax.grad(lambda x: jnp.sum(x**2))(x).tolist() == [2, 4]
     with pytest.warns(RuntimeWarning, match="from_jax"):
         jnp.sin(x.astype(float))
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        jax.jacfwd(jnp.sin),
+        jax.hessian(lambda x: (x**3).sum()),
+        lambda x: jnp.concatenate([x, x]),
+        lambda x: jnp.where(x > 1, x, 0),
+        lambda x: jax.lax.cond(x[0] > 0, jnp.sin, jnp.cos, x),
+        lambda x: jax.grad(lambda w: (x * w + w * x).sum())(jnp.ones(2)),
+    ],
+)
+def test_our_array_does_what_jaxs_does(use):
+    x = np.array([1, 2], "float32")
+    assert np.array_equal(use(dg.asarray(x)), use(jnp.asarray(x)))
+
+
+def test_a_jax_arrays_operators_give_way_to_ours():
+    two = jnp.full(1, 2.0)
+    assert (two * dg.asarray([1 + 1e-10])).tolist() == [2 + 2e-10]
+    assert dg.grad(lambda x: (two * x).sum())(1.0) == 2
+
+
+@pytest.mark.parametrize("array", [dg.asarray, np.asarray, jnp.asarray])
+def test_a_plain_optax_loop(array):
+    def trained(grad, array):
+        params = {"w": array(np.ones(2, "float32")), "b": array(np.zeros((), "float32"))}
+        optimiser = optax.chain(optax.clip_by_global_norm(1.0), optax.adamw(0.1))
+        state = optimiser.init(params)
+        for _ in range(3):
+            grads = grad(lambda p: ((3 * p["w"] + p["b"]) ** 2).sum())(params)
+            updates, state = optimiser.update(grads, state, params)
+            params = optax.apply_updates(params, updates)
+        return np.append(params["w"], params["b"])
+
+    np.testing.assert_allclose(trained(dg.grad, array), trained(jax.grad, jnp.asarray), 1e-6)
 
 
 def test_dlpack_shares_memory():

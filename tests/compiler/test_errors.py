@@ -1,5 +1,6 @@
 """Each error has its type, names the user's line and the way out, and leaves the library usable."""
 
+import queue
 import traceback
 
 import numpy as np
@@ -7,17 +8,18 @@ import pytest
 
 import defgrad as dg
 
-LEAKED = []
+LEAKED = queue.SimpleQueue()
 
 
 def leak(x):
-    LEAKED.append(2 * x)
+    LEAKED.put(2 * x)
     return x
 
 
 def use_leaked():
-    dg.defn(leak)(1.0)
-    return LEAKED.pop() + 1
+    with pytest.warns(RuntimeWarning, match="cannot check whether it has changed"):
+        dg.defn(leak)(1.0)
+    return LEAKED.get() + 1
 
 
 V = np.ones(3)
@@ -62,7 +64,7 @@ CASES = [
     (lambda: dg.vmap(dg.sin, out_axes=None)(V), dg.ShapeError, "differs between lanes"),
     (lambda: dg.defn(lambda x, i: x[i])(V, 5), IndexError, "index 5 is out of bounds"),
     (lambda: dg.asarray([10, 20, 30])[[5]], IndexError, "index 5 is out of bounds"),
-    (use_leaked, dg.TraceError, r"(?s)used outside `leak`.*LEAKED.append"),
+    (use_leaked, dg.TraceError, r"(?s)used outside `leak`.*LEAKED.put"),
 ]
 
 

@@ -13,7 +13,6 @@ import pytest
 import defgrad as dg
 
 REFUSED = []
-COUNT = 0
 TABLE = np.zeros(3)
 OURS = dg.zeros(3)
 
@@ -32,14 +31,6 @@ def growing_a_long_list_through_a_library(x):
     items = list(range(100))
     if x > 0:
         heapq.heappush(items, 5)  # here
-    return x
-
-
-@refused(r"global `COUNT`.*`return` it")
-def setting_a_global(x):
-    global COUNT
-    if x > 0:  # here
-        COUNT += 1
     return x
 
 
@@ -112,21 +103,14 @@ def an_array_as_a_condition(x):
 
 
 @refused("NumPy array.*not made by the traced code.*copy")
-def writing_to_captured_numpy(x):
-    TABLE[0] = x  # here
-    return x
-
-
-@refused("NumPy array.*not made by the traced code")
-def writing_to_captured_numpy_in_a_branch(x):
-    if x > 0:
-        TABLE[0] = 1  # here
+def writing_to_a_default(x, table=TABLE):
+    table[0] = x  # here
     return x
 
 
 @refused("works on copies")
-def writing_to_a_captured_array(x):
-    OURS[0] = x  # here
+def writing_to_a_default_of_ours(x, ours=OURS):
+    ours[0] = x  # here
     return x
 
 
@@ -217,7 +201,7 @@ def test_refusal(f, error, message):
     for number, line in enumerate(lines, first):
         if line.endswith("# here\n"):
             assert f"test_refusals.py:{number}" in str(caught.value)
-    assert (COUNT, TABLE[0], float(OURS[0])) == (0, 0, 0)
+    assert (TABLE[0], float(OURS[0])) == (0, 0)
 
 
 @pytest.mark.parametrize(

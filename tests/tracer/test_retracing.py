@@ -83,15 +83,19 @@ class _Holder:
 
 
 @pytest.mark.parametrize(
-    "fetch",
-    [
-        lambda: np.asarray(TABLE),
-        lambda: TABLE.reshape(3),
-        lambda: (lambda: TABLE)(),
-        lambda: _cached(),
-        lambda: _Holder().items["a"],
-        lambda: _Holder().items.get("a"),
-    ],
+    "fetch", [lambda: np.asarray(TABLE), lambda: TABLE.reshape(3), lambda: (lambda: TABLE)()]
+)
+def test_a_captured_array_is_written_however_it_is_reached(fetch):
+    def f(x):
+        fetch()[0] = x
+        return TABLE.sum()
+
+    TABLE[:] = 1
+    assert dg.defn(f)(5.0) == 7 and TABLE.tolist() == [5, 1, 1]
+
+
+@pytest.mark.parametrize(
+    "fetch", [lambda: _cached(), lambda: _Holder().items["a"], lambda: _Holder().items.get("a")]
 )
 def test_an_array_that_something_else_holds_is_not_replaced(fetch):
     def f(x):
@@ -100,7 +104,7 @@ def test_an_array_that_something_else_holds_is_not_replaced(fetch):
 
     with pytest.raises(dg.TraceError, match="not made by the traced code"):
         dg.defn(f)(1.0)
-    assert not TABLE.any() and not _cached().any()
+    assert not _cached().any()
 
 
 PROGRAM = """

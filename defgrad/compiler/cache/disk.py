@@ -18,7 +18,9 @@ import time
 from pathlib import Path
 
 from defgrad.ir import Graph, prim
+from defgrad.ir.digest import graph_digest
 from defgrad.ir.expr import Opaque
+from defgrad.lowering import jax_functions
 from defgrad.lowering.devices import Placement, devices_in
 from defgrad.lowering.executable import Executable, toolchain
 from defgrad.lowering.status import Failures
@@ -109,16 +111,27 @@ def _evict(folder: Path) -> None:
             Path(path).unlink(missing_ok=True)
 
 
-def _is_portable(graph: Graph) -> bool:
-    """Whether the program means the same in another process: it holds no Python object."""
-    attrs = (value for node in graph.walk() for value in node.attrs.values())
-    return not any(isinstance(x.error if isinstance(x, prim.Failure) else x, Opaque) for x in attrs)
+def _portable_digest(graph: Graph) -> bytes | None:
+    """A hash that means the same in another process, unless the program holds a Python object."""
+    keys: dict[str, str] = {}
+    for node in graph.walk():
+        if node.op is prim.from_jax:
+            fn, types = node.attrs["fn"], [x.type for x in node.inputs]
+            keys[fn.key] = keys.get(fn.key) or jax_functions.digest(fn, types)
+            if not keys[fn.key]:
+                return None
+        elif any(
+            isinstance(x.error if isinstance(x, prim.Failure) else x, Opaque)
+            for x in node.attrs.values()
+        ):
+            return None
+    return graph_digest(graph, keys) if keys else graph.digest
 
 
 def entry_for(graph: Graph, placement: Placement, donated: tuple[int, ...]) -> CacheFile | None:
     """Where this program is kept, if it can be."""
     folder, devices = options().cache_dir, devices_in(placement)
-    if folder is None or len(devices) > 1 or not _is_portable(graph):
+    if folder is None or len(devices) > 1 or not (digest := _portable_digest(graph)):
         return None
     try:
         os.makedirs(folder, mode=0o700, exist_ok=True)
@@ -129,7 +142,7 @@ def entry_for(graph: Graph, placement: Placement, donated: tuple[int, ...]) -> C
         return None
     device = devices[0]
     parts = (
-        *(graph.digest.hex(), options().key, placement, donated, device, device.device_kind),
+        *(digest.hex(), options().key, placement, donated, device, device.device_kind),
         *(toolchain(), os.environ.get("XLA_FLAGS"), _environment()),
     )
     return CacheFile(Path(folder, hashlib.sha256(repr(parts).encode()).hexdigest() + _SUFFIX))

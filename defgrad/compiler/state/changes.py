@@ -9,6 +9,7 @@ import numpy as np
 from defgrad.compiler.state.inputs import is_log
 from defgrad.compiler.state.outlines import is_atom, is_data
 from defgrad.compiler.state.reasons import Change, NeedsLog, NeedsState
+from defgrad.compiler.state.stores import LIVE, Action
 from defgrad.flow.mutation.lasting import Buffer, Lasting, memory_of
 from defgrad.flow.mutation.places import Items, Place
 from defgrad.flow.mutation.snapshots import unchanged
@@ -32,6 +33,19 @@ def logging(lasting: Lasting, items: Any, change: Change) -> list[Reason]:
     holders = lasting.holders_of(lambda x: x is items) if is_log(items) else []
     log = NeedsLog(f"`{lasting.label_of(items)}` grows", id(items))
     return [log, *(_needs_state(x, change) for x in holders)] if holders else []
+
+
+def stored_by_others(lasting: Lasting) -> list[Reason]:
+    """For the places that compiled functions store to, and that this one may read."""
+    states = list(LIVE)
+    places = [x for state in states for x in state.targets(Action.SET) if lasting.may_read(x)]
+    written = {id(memory_of(x)) for state in states for x in state.written()}
+    places += lasting.holders_of(lambda x: id(memory_of(x)) in written) if written else []
+    return [_needs_state(x, Change.CONCRETE) for x in places if _is_worth_tracing(x, x.get())]
+
+
+def _is_worth_tracing(place: Place, value: Any) -> bool:
+    return (is_data(value) or not is_atom(value)) and not isinstance(place.holder, set)
 
 
 def has_grown(place: Place, old: Any) -> bool:
@@ -61,6 +75,4 @@ def lessons_from(
         if reasons := [x for x in logging(lasting, place.holder, change) if x not in known]:
             return reasons
     is_flag = type(old) is bool and change is not Change.TRACED
-    if is_flag or (is_atom(old) and not is_data(old)) or isinstance(place.holder, set):
-        return []
-    return [_needs_state(place, change)]
+    return [_needs_state(place, change)] if _is_worth_tracing(place, old) and not is_flag else []

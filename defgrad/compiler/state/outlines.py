@@ -14,12 +14,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from defgrad.compiler.arguments import BY_VALUE, Static
 from defgrad.flow.mutation.places import UNSET, Items
 from defgrad.lowering.foreign import is_jax_tracer
 from defgrad.tracer import tree
 from defgrad.tracer.intake import is_array
 from defgrad.tracer.reachability import is_plain
+from defgrad.tracer.statics import BY_VALUE, Fields, Static
 
 
 class Role(enum.Enum):
@@ -60,6 +60,10 @@ def is_atom(x: Any) -> bool:
 
 def fixed(x: Any) -> Form:
     return Form(Role.FIXED, Static(x))
+
+
+def has_statics(form: Form) -> bool:
+    return form.role is Role.NODE and isinstance(form.detail[1], Fields)
 
 
 def _opened(x: Any) -> tuple[Form, Sequence[Any]] | None:

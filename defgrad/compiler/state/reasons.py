@@ -66,6 +66,14 @@ class NeedsConcrete(StateReason):
     change: Change
 
 
+@dataclasses.dataclass(frozen=True)
+class NeedsOthersState(StateReason):
+    """What other compiled functions store must be an input, as they may run between any two calls."""
+
+
+OTHERS_STATE = NeedsOthersState("something that it reads has changed", source=None)
+
+
 def lasting(lessons: Lessons) -> Lessons:
     """Those that a later trace may inherit."""
     return Lessons({key: x for key, x in lessons.items() if not isinstance(x, StateReason)})

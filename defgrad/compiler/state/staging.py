@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from defgrad.compiler.arguments import Static
 from defgrad.compiler.cache.guards import same_value
 from defgrad.compiler.state import changes, views
 from defgrad.compiler.state.inputs import Inputs, is_log
 from defgrad.compiler.state.logs import Log, hooks_for
-from defgrad.compiler.state.outlines import Form, Role, built, fixed
+from defgrad.compiler.state.outlines import Form, Role, built, fixed, has_statics
 from defgrad.compiler.state.outputs import Outputs
 from defgrad.compiler.state.reasons import (
+    OTHERS_STATE,
     Change,
     NeedsConcrete,
     NeedsItself,
@@ -43,6 +43,7 @@ from defgrad.tracer.concreteness import IntegerArguments
 from defgrad.tracer.intake import Borrowed
 from defgrad.tracer.retracing import Lessons, Reason, Retrace
 from defgrad.tracer.scope import Scope
+from defgrad.tracer.statics import Static
 
 _SHARING = NeedsSharing("arrays in the state share memory", source=None)
 _TALLIES = NeedsConcrete("it only keeps tallies", Change.TALLY, source=None)
@@ -99,6 +100,8 @@ class Stage:
         """No place is traced for a change that is less than `least`."""
         self._lasting, self._scope, self._lessons = lasting, scope, scope.trace.lessons
         self._places, self._values, self._least = places, values, least
+        if OTHERS_STATE in self._lessons and not places and least <= Change.CONCRETE:
+            self._learn(changes.stored_by_others(lasting))
         self._pinned = lasting.objects() if places else {}
         self._choices: dict[tuple[int, int], Form] = {}
         self._inputs = self._outlined(_SHARING in self._lessons)
@@ -107,6 +110,8 @@ class Stage:
             for x, form in zip(self._inputs.objects, self._inputs.forms, strict=True)
             if form.role in (Role.FIXED, Role.NODE, Role.SHELL)
         ]
+        fields = (form.detail[1] for form in self._inputs.forms if has_statics(form))
+        self._watched += [x for names in fields for x in names.statics.values()]
         lasting.walk(self._watched)
         self._tallies: dict[Place, Any] = {}
         #: The NumPy arrays that are written with concrete values, and have no twins.

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import dataclasses
 import enum
 import itertools
+import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -56,7 +58,7 @@ class Reading(NamedTuple):
     borrows: bool
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class State:
     #: The places whose values are inputs, and what those must be like.
     places: list[Place]
@@ -78,8 +80,20 @@ class State:
     #: What the guards must watch in the place of the places' values.
     watched: list[Any]
 
-    def all_places(self) -> list[Place]:
-        return self.places + [x.target for x in self.stores if x.action is Action.SET]
+    def __post_init__(self) -> None:
+        LIVE.add(self)
+
+    def targets(self, action: Action) -> list[Any]:
+        return [x.target for x in self.stores if x.action is action]
+
+    def written(self) -> list[Any]:
+        """The arrays in the places that a call would write to now."""
+        with contextlib.suppress(IndexError):
+            if (inputs := self._inputs()).forms == self.forms:
+                return [
+                    inputs.objects[i] for i in self.targets(Action.WRITE) if i < len(self.forms)
+                ]
+        return []
 
     def _choice(self, number: int, offset: int, x: Any) -> Form | None:
         form = self.choices.get((number, offset))
@@ -167,6 +181,10 @@ class State:
                     Items(objects[target], "").set(value)
             elif not _overwritten(objects[target], value):
                 objects[target], has_replaced = value, True
+
+
+#: The state of each program that is in a cache.
+LIVE: weakref.WeakSet[State] = weakref.WeakSet()
 
 
 def _is_held_by(argument: Any, x: Any) -> bool:

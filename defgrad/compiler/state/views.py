@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,7 @@ def layout_of(view: Any) -> Hashable:
 
 
 def _addresses(x: NDArray[Any]) -> NDArray[Any]:
-    steps = zip(np.indices(x.shape, sparse=True), x.strides, strict=True)
+    steps: Iterable[Any] = zip(np.indices(x.shape, sparse=True), x.strides, strict=True)
     return np.ravel(x.ctypes.data + sum(i * stride for i, stride in steps))
 
 

@@ -75,6 +75,15 @@ class Lasting(Snapshot):
         labels = self._reach.labels.get(id(value)) or {"an array"}
         return min(labels, key=lambda label: (len(label), label))
 
+    def may_read(self, place: Place) -> bool:
+        self.open_all()
+        if place in self._before:
+            return True
+        if isinstance(place.holder, list) and place.key not in range(len(place.holder)):
+            return False
+        is_read = id(place.holder) not in self._attributes or place.key in self._reach.read
+        return is_read and any(place.holder is x for x, _, _ in self._collections)
+
     def keep(self, buffer: NDArray[Any]) -> None:
         """`buffer` is about to be written, and may be too large to have been copied."""
         if not any(kept is buffer for kept, _, _ in self._buffers):

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from types import FunctionType
 from typing import Any, Final
 
-from defgrad.tracer import aliasing
+from defgrad.tracer import aliasing, tree
 from defgrad.tracer.aliasing import Contents, Stale
 from defgrad.tracer.array import Array
 from defgrad.tracer.reachability import Binding
@@ -94,11 +94,7 @@ class Items(Place):
         holder = self.holder
         if isinstance(holder, list | set | collections.deque):
             return list(holder)
-        if isinstance(holder, dict):
-            return dict(holder)
-        slots = [name for cls in type(holder).__mro__ for name in vars(cls).get("__slots__", ())]
-        filled = [x for x in slots if not x.startswith("__") and hasattr(holder, x)]
-        return {name: getattr(holder, name) for name in filled} | getattr(holder, "__dict__", {})
+        return dict(holder) if isinstance(holder, dict) else tree.attributes_of(holder)
 
     def set(self, value: Any) -> None:
         holder = self.holder

@@ -24,7 +24,7 @@ from defgrad.tracer.array import Array, is_traced
 from defgrad.tracer.concreteness import specialise_on
 from defgrad.tracer.host_arrays import derived
 from defgrad.tracer.intake import WEAK_DTYPES, StandIn, is_array
-from defgrad.tracer.reachability import is_user_class
+from defgrad.tracer.reachability import is_plain
 from defgrad.tracer.scope import state, traced_state
 from defgrad.upcalls import runtime
 
@@ -212,9 +212,7 @@ def to_read(owner: Any, name: str) -> Any:
     """What to take the attribute `name` of, in the place of `owner`."""
     if type(owner) is Array:
         return dtype_shown(owner) if name == "dtype" else owner
-    if state.scope is not None and not (
-        isinstance(owner, types.ModuleType) or is_user_class(type(owner))
-    ):
+    if state.scope is not None and not (isinstance(owner, types.ModuleType) or is_plain(owner)):
         uses.noted(owner)
         streams.before_access(owner, name)
     is_property = type(getattr(type(owner), name, None)) is property

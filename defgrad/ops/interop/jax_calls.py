@@ -10,7 +10,7 @@ from defgrad.ir import prim
 from defgrad.lowering import jax_functions
 from defgrad.lowering.devices import calling_jax, on_default_device
 from defgrad.lowering.foreign import is_jax_array
-from defgrad.tracer import staging, tree
+from defgrad.tracer import pytrees, staging, tree
 from defgrad.tracer.array import Array, is_traced
 from defgrad.tracer.bind import bind_all
 from defgrad.tracer.intake import WEAK_DTYPES, from_foreign, is_array
@@ -24,7 +24,8 @@ def _for_jax(x: Array) -> Any:
 def from_jax(fn: Callable[..., Any]) -> Callable[..., Any]:
     """`fn`, a JAX function, made callable on our arrays at full precision, in a `defn` or outside.
 
-    JAX differentiates and batches that code, and no other.
+    JAX differentiates and batches that code, and no other. It sees dataclasses as pytrees, but leaves
+    their fields of Python integers and strings alone. Dicts keep their order.
 
     >>> import jax
     >>> float(dg.grad(dg.from_jax(jax.nn.softplus))(0.0))
@@ -41,16 +42,21 @@ def from_jax(fn: Callable[..., Any]) -> Callable[..., Any]:
         }
         outputs: list[Any] = []
         shape = tree.LEAF
+        #: By its position among the results, each argument that comes back as it is.
+        returned: dict[int, Array] = {}
 
         def run(*arrays: Any) -> list[Any]:
             nonlocal outputs, shape
             own = dict(zip(given, arrays, strict=True))
-            jax_args, jax_kwargs = tree.unflatten(
-                structure, [own.get(i, x) for i, x in enumerate(leaves)]
+            arguments = tree.unflatten(
+                pytrees.proxied(structure), [own.get(i, x) for i, x in enumerate(leaves)]
             )
-            with outside_traces():
-                outputs, shape = tree.flatten(fn(*jax_args, **jax_kwargs))
-            return list(filter(is_jax_array, outputs))
+            with outside_traces(), pytrees.one_call():
+                result = fn(*arguments[0], **arguments[1])
+                outputs, shape = tree.flatten(pytrees.restored(result, arguments))
+            sources = {id(x): given[i] for i, x in own.items() if is_jax_array(x)}
+            returned.update((i, sources[id(x)]) for i, x in enumerate(outputs) if id(x) in sources)
+            return [x for i, x in enumerate(outputs) if is_jax_array(x) and i not in returned]
 
         operands = list(given.values())
         if any(map(is_traced, operands)):
@@ -60,6 +66,10 @@ def from_jax(fn: Callable[..., Any]) -> Callable[..., Any]:
         else:
             with calling_jax():
                 results = map(from_foreign, run(*map(_for_jax, operands)))
-        return tree.unflatten(shape, [next(results) if is_jax_array(x) else x for x in outputs])
+        filled = (
+            returned[i]._detached() if i in returned else next(results) if is_jax_array(x) else x
+            for i, x in enumerate(outputs)
+        )
+        return tree.unflatten(shape, filled)
 
     return call

@@ -10,6 +10,7 @@ import numpy as np
 from defgrad.errors import DTypeError, ShapeError
 from defgrad.ir import prim
 from defgrad.ir.types import BOOL, FLOAT64, INT64, is_inexact, kind
+from defgrad.lowering.foreign import is_jax_tracer
 from defgrad.ops.core import basic, elementwise, logic
 from defgrad.ops.core.padded import Padded, stretched
 from defgrad.ops.indexing.boolean_mask import Selection
@@ -99,6 +100,8 @@ def binary(function: _Function, x: Any, y: Any) -> Array:
             continue
         if overrides.has_own_ufuncs(a):
             return overrides.deferred(function, x, y)  # type: ignore[no-any-return]
+        if a is y and is_jax_tracer(a) and not is_traced(b):
+            return NotImplemented  # type: ignore[no-any-return]
         if isinstance(a, list | tuple | str) and b._weak and not is_inexact(b.dtype):
             if function is elementwise.multiply:
                 return a * int(b)  # type: ignore[return-value]

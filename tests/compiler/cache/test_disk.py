@@ -69,6 +69,25 @@ def test_the_key_covers_jaxs_compile_options(folder, name, value):
         assert compilations() == 0
 
 
+def test_jax_code_is_known_by_what_it_lowers_to(folder):
+    def compiled(table, change=lambda x: x):
+        dg.clear_caches()
+        scaled = dg.from_jax(lambda x: change(jax.jit(lambda x: x * table)(x)).sum())
+        f = dg.grad(lambda x: dg.cond(x[0] > 0, scaled, dg.sum, x))
+        assert np.array_equal(f(np.ones(5000)), table)
+        return f.cache_info().compiles
+
+    table = np.arange(5000.0)
+    assert [compiled(table), compiled(table), compiled(np.where(table == 2500, 0, table))] == [
+        1,
+        0,
+        1,
+    ]
+    entries = len(list(folder.iterdir()))
+    compiled(table, lambda x: (jax.debug.callback(lambda _: None, x), x)[1])
+    assert len(list(folder.iterdir())) == entries
+
+
 def test_the_key_covers_the_code_of_the_whole_package(monkeypatch):
     before, read = disk._environment(), Path.read_bytes
     monkeypatch.setattr(Path, "read_bytes", lambda x: read(x) + b"#" * (x.name == "emit.py"))

@@ -418,6 +418,26 @@ def test_the_user_may_change_the_state_between_calls():
     assert run.w.tolist() == [2, 2, 2] and run.w.dtype == np.float32
 
 
+def test_functions_that_read_each_others_state_settle():
+    game = types.SimpleNamespace(a={"w": np.ones(2)}, b=np.zeros(2), turns=0)
+    moved_by_b = [game.b]
+
+    def move_a():
+        game.a = {"w": game.a["w"] + game.b}
+        game.turns += 1
+
+    def move_b():
+        moved_by_b[0] += game.a["w"] * game.turns
+
+    steps = [dg.defn(move_a), dg.defn(move_b), dg.defn(lambda: game.a["w"] @ game.b)]
+    scores, a, b = [[step() for step in steps][-1] for _ in range(5)], 1, 0
+    for turn, score in enumerate(scores, 1):
+        a += b
+        b += a * turn
+        assert score == 2 * a * b
+    assert [step.cache_info().traces for step in steps] == [2, 2, 2]
+
+
 def test_each_instance_and_each_closure_has_its_own_state():
     def make():
         total = 0.0
