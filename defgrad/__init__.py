@@ -18,6 +18,7 @@ from defgrad.compiler.transforms.lanewise import reduce
 from defgrad.compiler.transforms.vmap import vectorize, vmap
 from defgrad.compiler.transforms.window_folds import window_reduce
 from defgrad.config import configure
+from defgrad.display.profiles import Profile
 from defgrad.display.traced import Traced
 from defgrad.errors import (
     CheckError,
@@ -60,6 +61,7 @@ __all__ = [
     "GradError",
     "NanError",
     "OutOfMemoryError",
+    "Profile",
     "ShapeError",
     "Spec",
     "TraceError",

@@ -48,6 +48,28 @@ class Source(NamedTuple):
         return f"{self}: {self.text}" if self.text else str(self)
 
 
+class Call:
+    """One call of one of the user's functions, in a trace."""
+
+    def __init__(self, name: str, site: Source | None, caller: Call | None) -> None:
+        self.name, self.site, self.caller = name, site, caller
+
+
+class _InCall(Source):
+    """It equals the plain `Source`, so the call matters to nothing but pictures."""
+
+    call: Call | None = None
+
+
+def in_call(source: Source, call: Call | None) -> Source:
+    (result := _InCall(*source)).call = call
+    return result
+
+
+def call_of(source: Source | None) -> Call | None:
+    return source.call if isinstance(source, _InCall) else None
+
+
 def _cell_name(file: str) -> str | None:
     """Such as "In[3]", if `file` is what IPython calls a cell."""
     shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
@@ -126,6 +148,16 @@ def user_source(start: FrameType | None = None) -> Source | None:
     """The line of the user's code that is running now."""
     frame = user_frame(start)
     return None if frame is None else Source(frame.f_code.co_filename, frame.f_lineno or 0)
+
+
+def definition_of(function: object) -> Source:
+    """The line of the `def` of `function` or, if it has no code, the user's running line."""
+    if (code := getattr(function, "__code__", None)) is None or not is_user_file(code.co_filename):
+        return user_source() or Source("<unknown>", 0)
+    line = code.co_firstlineno
+    while Source(code.co_filename, line).text.startswith("@") and code.co_name != "<lambda>":
+        line += 1
+    return Source(code.co_filename, line)
 
 
 def warn_at(source: Source | None, message: str, kind: type[Warning] = RuntimeWarning) -> None:

@@ -7,6 +7,7 @@ import copy
 import dataclasses
 import functools
 import inspect
+import operator
 import sys
 import types
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -23,8 +24,10 @@ from defgrad.compiler.arguments import (
 from defgrad.compiler.bridge import call_from_jax
 from defgrad.compiler.cache import executables
 from defgrad.compiler.cache.guards import Guards
+from defgrad.compiler.capture_names import capture_names
 from defgrad.compiler.fast_path import MISSED
 from defgrad.compiler.lambda_captures import KEYWORD, passed_on, rebound
+from defgrad.compiler.profiling.measuring import profiled
 from defgrad.compiler.program import CacheInfo, Program, Recording, record
 from defgrad.compiler.stages import Compiled, traced_view
 from defgrad.compiler.state.reasons import OTHERS_STATE, lasting
@@ -32,6 +35,7 @@ from defgrad.compiler.state.staging import emptied
 from defgrad.compiler.state.written_arguments import LostWrites, shared, unchanged, unshared
 from defgrad.compiler.subgraphs import private_copy
 from defgrad.compiler.varying import Varying, padded_call, parsed
+from defgrad.display.profiles import Profile
 from defgrad.display.traced import Traced
 from defgrad.errors import ArgumentError, TraceError, without_own_frames
 from defgrad.flow.calls import adopt, converted
@@ -41,9 +45,10 @@ from defgrad.lowering.eager import clear_kernels
 from defgrad.lowering.settings import settings_key
 from defgrad.lowering.status import is_limit
 from defgrad.reporting import log, timed
-from defgrad.source import adopting
+from defgrad.source import adopting, definition_of
 from defgrad.tracer import replay
 from defgrad.tracer.lifting import FloatConstants
+from defgrad.tracer.origins import Copies
 from defgrad.tracer.reachability import Reach
 from defgrad.tracer.retracing import (
     Lessons,
@@ -170,7 +175,8 @@ class Function(Generic[_P, _R]):
 
     def _guards(
         self, statics: list[tuple[str, Any]], passed: tuple[str, ...], recording: Recording
-    ) -> Guards:
+    ) -> tuple[Guards, list[str]]:
+        """The guards of a trace, and the names of its captures."""
         root: Any = self._root
         watched = rebound(root, dict.fromkeys(passed)) if passed else root
         places, parts = (x.places, x.watched) if (x := recording.state) else ([], [])
@@ -178,7 +184,8 @@ class Function(Generic[_P, _R]):
             reach = Reach([(self.__name__, watched), *statics, ("the state", parts)])
             reach.add_bindings(registry.users, registry.users)
             copies = {id(watched.__globals__): root.__globals__} if passed else {}
-            return Guards(reach, recording.trace, copies, passed, set(places))
+            guards = Guards(reach, recording.trace, copies, passed, set(places))
+        return guards, capture_names(recording.captures, reach, recording.trace[Copies])
 
     def _trace(self, key: object, arguments: Arguments, passed: tuple[str, ...]) -> Program:
         cache, root, name = self._traces, self._root, f"`{self._name}`"
@@ -193,11 +200,11 @@ class Function(Generic[_P, _R]):
             run, roots = functools.partial(self._apply, root, self._bound), [("", root), *statics]
             mutated = self._mutated(*arguments.call)
             recording = record(run, arguments, labels, name, lessons, steady, roots, mutated)
-            guards = self._guards(statics, passed, recording)
+            guards, captured = self._guards(statics, passed, recording)
         self._info.traces += 1
 
         donated = [p for p, i in enumerate(dynamic) if self._donate.holds(origins[i][0])]
-        program = Program(recording, self._name, [labels[i] for i in dynamic], donated)
+        program = Program(recording, self._name, captured + [labels[i] for i in dynamic], donated)
         program.suits(arguments)
         scalars = recording.trace[FloatConstants].embedded if steady is None else steady
         entry = traces.entry_for(program, guards, root, passed, scalars)
@@ -388,6 +395,23 @@ class Function(Generic[_P, _R]):
             return Arguments(self._receiver + args, kwargs, self._static)
 
         return Compiled(self, describe, describe(*args, **kwargs), program, arguments)
+
+    def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
+        """The time and memory of such a call, by source line.
+
+        It runs the program several times, without its hooks and prints, and stores no state.
+        """
+        given = (self._varying and self._padded(args, kwargs)) or (args, kwargs)
+        call = functools.partial(self, *args, **kwargs)
+        prepare = functools.partial(self._prepare_for_user, args, kwargs)
+        while True:
+            try:
+                return profiled(call, prepare, definition_of(self._root))
+            except Exception as error:
+                remedies = operator.methodcaller("remedies", error)
+                if not (is_limit(error) and self._learn(remedies, *given)):
+                    without_own_frames(error)
+                    raise
 
     def cache_info(self) -> CacheInfo:
         """How often this function was traced, compiled by XLA, and called without either."""

@@ -25,6 +25,7 @@ from defgrad.ir import Graph, Literal, Type, prim
 from defgrad.ir.prune import prune, used_params
 from defgrad.ir.types import as_dtype, is_inexact
 from defgrad.lowering.devices import (
+    Placement,
     given_to_numpy,
     has_one_device,
     moved,
@@ -146,6 +147,7 @@ def record(
         for position, i in enumerate(arguments.dynamic()):
             ((shape, dtype), weak), leaf = arguments.kinds[i], arguments.leaves[i]
             leaves[i] = param = staging.parameter(Type(shape, as_dtype(dtype)), weak)
+            staging.name([param], [names[i]])
             if param.shape and not is_inexact(param.dtype) and not arguments.foreign:
                 indices = NeedsIndices(f"`{names[i]}` decides a pattern", names[i], source=None)
                 if indices in lessons:
@@ -191,6 +193,7 @@ class Program:
     def __init__(
         self, recording: Recording, name: str, labels: list[str], donated: Sequence[int]
     ) -> None:
+        """`labels` name the captures and the arguments' buffers."""
         self.name = name
         self.graph, self.results = recording.graph, recording.results
         #: The positions among the buffers of the ints and bools whose values were needed.
@@ -206,8 +209,7 @@ class Program:
         self._has_ticket = recording.trace[replay.Ticket].array is not None
         self.captures = [on_default_device(x._value) for x in recording.captures]
         #: The name of each parameter.
-        self.labels = [f"captured{i}" for i in range(len(self.captures))] + labels
-        self.labels += filter(None, self.state.names if self.state else ())
+        self.labels = [*labels, *filter(None, self.state.names if self.state else ())]
         #: The positions among the arguments' buffers of those that outputs may reuse.
         self._donated = donation.reusable(
             self.graph, len(self.captures), () if options().debug_nans or self.guesses else donated
@@ -262,10 +264,17 @@ class Program:
             return [enlarged(self._rooms[found[0]], found[1])]
         return self._assumptions.lifting(error) or undone(self._rolled, error)
 
+    @property
+    def can_repeat(self) -> bool:
+        """Whether a call leaves its arguments and all other objects as they were, but for its hooks."""
+        return not (self._donated or self.state)
+
+    def placement(self, buffers: Sequence[Any]) -> Placement:
+        return (None,) * len(buffers) if self._is_anywhere else placement_of(buffers)
+
     def build(self, buffers: Sequence[Any]) -> Build:
         donated = tuple(len(self.captures) + i for i in self._donated)
-        placement = (None,) * len(buffers) if self._is_anywhere else placement_of(buffers)
-        return build_for(self.graph, placement, donated)
+        return build_for(self.graph, self.placement(buffers), donated)
 
     def executable(self, buffers: Sequence[Any], info: CacheInfo) -> Executable:
         key = None if self._is_anywhere else placement_of(buffers)

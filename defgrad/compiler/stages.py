@@ -10,27 +10,24 @@ from defgrad.compiler.cache.executables import Build
 from defgrad.compiler.program import Program
 from defgrad.display.traced import Details, Traced
 from defgrad.errors import ShapeError
-from defgrad.ir import Graph, Type, prim
-from defgrad.ir.duration import arithmetic_in
+from defgrad.ir import Expr, Graph, Type, costs, prim
 from defgrad.ir.spec import Spec
-from defgrad.lowering.executable import Executable
+from defgrad.lowering import jax_functions
 
 _R = TypeVar("_R", covariant=True)
 
 
-def _flops(build: Build, executable: Executable) -> float:
-    """XLA's count, and ours for the kernels that it cannot see into."""
-    nodes = list(build.optimised.walk())
-    in_kernels = sum(arithmetic_in(node.attrs["body"]) for node in nodes if node.op is prim.kernel)
-    in_routines: int = sum(node.attrs["code"].flops for node in nodes if node.op is prim.routine)
-    return executable.flops + in_kernels + in_routines
+def _flops_of(node: Expr) -> float:
+    if node.op is prim.from_jax:
+        return jax_functions.flops(node.attrs["fn"], [x.type for x in node.inputs])
+    return costs.flops_of(node)
 
 
 def _view(program: Program, graph: Graph, build: Build) -> Traced:
     def details() -> Details:
-        executable = build.executable(program.name)[0]
-        flops = _flops(build, executable)
-        return Details(build.optimised, build.stablehlo(), flops, executable.temp_bytes)
+        executable, own = build.executable(program.name)[0], build.with_lines_of(program.graph)
+        flops = costs.total(own.optimised, _flops_of)
+        return Details(own.optimised, own.stablehlo(program.name), flops, executable.temp_bytes)
 
     outputs = program.results.filled(Spec(*type) for type in graph.out_types)
     stored = program.state.stored_names if program.state else []
@@ -61,6 +58,7 @@ class Compiled(Generic[_R]):
         self._expected = _signature(expected)
         self._build = program.build(program.operands(arguments))
         self._executable = self._build.executable(program.name)[0]
+        self._own = self._build.with_lines_of(program.graph)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> _R:
         given = _signature(self._describe(*args, **kwargs))
@@ -75,11 +73,11 @@ class Compiled(Generic[_R]):
     @property
     def graph(self) -> Traced:
         """The graph after optimisation."""
-        return _view(self._program, self._build.optimised, self._build)
+        return _view(self._program, self._own.optimised, self._build)
 
     def stablehlo(self) -> str:
-        """The program as it is handed to XLA."""
-        return self._build.stablehlo()
+        """The program as it is handed to XLA, with the source line of each operation."""
+        return self._own.stablehlo(self._program.name)
 
     @property
     def temp_bytes(self) -> int:
@@ -88,8 +86,12 @@ class Compiled(Generic[_R]):
 
     @property
     def flops(self) -> float:
-        """An estimate of the floating-point operations. It counts a loop's body once."""
-        return _flops(self._build, self._executable)
+        """An estimate of the floating-point operations.
+
+        It counts every trip of a loop, and the dearest branch. Where the trips depend on the data, it
+        takes their bound if one is known, and otherwise one trip.
+        """
+        return costs.total(self._own.optimised, _flops_of)
 
     def __repr__(self) -> str:
         return f"<compiled {self._program.name}: {self.flops:.3g} flops, {self.temp_bytes} bytes>"

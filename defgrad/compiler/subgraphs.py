@@ -150,6 +150,7 @@ def trace_subgraph(
     with staging.opened(Kind.FUNCTION, label) as scope, grad_mode(True):
         scope.order += order
         params = [staging.parameter(x._type, x._weak) for x in inputs]
+        staging.name(params, (getattr(x._value, "label", None) for x in inputs))
         scope.repeats |= repeats
         with Escapes(run, scope) as escapes:
             arrays, results = split_results(run_user_code(scope, lambda: run(params)), scope)

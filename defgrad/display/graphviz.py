@@ -19,6 +19,7 @@ INSTALL_HINT = (
 #: The fill and the outline of each part of a program.
 FORWARD, BACKWARD, ENDS = ("#dbe9f9", "#4c7fb8"), ("#fde4cf", "#d17a30"), ("#f1f2f4", "#7d8590")
 _GREY = "#7d8590"
+_FEEDS = 'class=feeds, style=dotted, penwidth=1.5, constraint=false, tooltip="the next trip"'
 _FONT = 'fontname="Helvetica,Arial,sans-serif", fontsize=11'
 
 
@@ -33,19 +34,19 @@ def _escaped(text: str) -> str:
 
 
 def _types(vertex: Vertex) -> str:
-    shown = ", ".join(map(repr, vertex.types[:3]))
-    return shown + (f" and {len(vertex.types) - 3} more" if len(vertex.types) > 3 else "")
+    shown = ", ".join(map(repr, vertex.types[:2]))
+    return shown + (f" and {len(vertex.types) - 2} more" if len(vertex.types) > 2 else "")
 
 
 def _vertex(vertex: Vertex, name: str) -> str:
-    title, _, second = vertex.label.partition("\n")
+    title = vertex.label
     text = _escaped(title) or " "
     if vertex.kind == "number":
         return f'{name} [label=<{text}>, shape=plain, fontcolor="{_GREY}", tooltip=" "];'
     is_end = vertex.kind in ("input", "output")
     fill, line = BACKWARD if vertex.backward else ENDS if is_end else FORWARD
     label = f"<B>{text}</B>" if vertex.kind == "control" or vertex.is_terminal else text
-    if second := second or _types(vertex):
+    if second := _types(vertex):
         small = f'<FONT POINT-SIZE="9" COLOR="#57606a">{_escaped(second)}</FONT>'
         rows = f"<TR><TD>{label}</TD></TR><TR><TD>{small}</TD></TR>"
         label = f'<TABLE BORDER="0" CELLPADDING="1" CELLSPACING="0">{rows}</TABLE>'
@@ -69,7 +70,8 @@ def _nested(vertices: Sequence[Vertex], names: dict[Vertex, str], depth: int) ->
         box = members[0].boxes[depth]
         line = (BACKWARD if box.backward else FORWARD)[1]
         yield f"subgraph cluster_{number} {{"
-        yield f'label=<<B>{box.label}</B>>; tooltip="{box.label}"; labeljust=l; margin=10;'
+        label = _escaped(box.label)
+        yield f'label=<<B>{label}</B>>; tooltip="{label}"; labeljust=l; margin=10;'
         yield f'style="rounded,filled"; color="{line}"; fontcolor="{line}"; fillcolor="{line}14";'
         yield from _nested(members, names, depth + 1)
         yield "}"
@@ -92,6 +94,7 @@ def to_dot(diagram: Diagram) -> str:
         f'edge [color="{_GREY}", arrowsize=0.55, penwidth=0.9];',
         *_nested(diagram.vertices, names, 0),
         *itertools.starmap(edge, diagram.edges),
+        *(f"{names[a]}:e -> {names[b]}:e [{_FEEDS}];" for a, b in diagram.feeds),
         "}",
     ]
     return "\n".join(lines)

@@ -116,7 +116,8 @@ class Traced:
     def to_networkx(self, max_nodes: int | None = None) -> Any:
         """The picture's graph as a `networkx.DiGraph`, with the insides of loops and branches.
 
-        Each node has `op`, `label`, `shape`, `dtype`, `source`, `backward` and `scope`.
+        Each node has `op`, `label`, `shape`, `dtype`, `source`, `backward` and `scope`. The
+        result of a loop's trip also has `feeds`, the node of the carry that it becomes.
         """
         import networkx
 
@@ -134,15 +135,17 @@ class Traced:
                 backward=vertex.backward,
                 scope=tuple(box.label for box in vertex.boxes),
             )
+        for following, carry in diagram.feeds:
+            result.nodes[names[following]]["feeds"] = names[carry]
         result.add_edges_from((names[a], names[b]) for a, b in diagram.edges)
         return result
 
     def to_dot(self, max_nodes: int | None = None) -> str:
-        """The picture in Graphviz's language. Beyond `max_nodes`, nodes fold into source lines."""
+        """The picture in Graphviz's language. Beyond `max_nodes`, nodes fold into lines and calls."""
         return graphviz.to_dot(self._diagram(max_nodes))
 
     def to_svg(self, max_nodes: int | None = _READABLE) -> str:
-        """The picture. Beyond `max_nodes`, nodes fold into source lines."""
+        """The picture. Beyond `max_nodes`, nodes fold into lines and calls."""
         return graphviz.to_svg(self._diagram(max_nodes))
 
     def _shown(self, graph: Graph) -> tuple[str, str | None]:
@@ -159,7 +162,7 @@ class Traced:
             return [("Optimised graph, StableHLO, flops and memory", notebook.text_block(hint))]
         details = self._details()
         text, picture = self._shown(details.optimised)
-        costs = f"{details.flops:,.0f} flops, counting each loop's body once\n"
+        costs = f"{details.flops:,.0f} flops, with one trip for a loop that has no known bound\n"
         costs += f"{details.temp_bytes:,} temporary bytes"
         return [
             ("Optimised graph", (picture or "") + text),

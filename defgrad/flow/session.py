@@ -27,6 +27,7 @@ from defgrad.tracer import staging, tree
 from defgrad.tracer.array import is_traced
 from defgrad.tracer.assumptions import Assumptions
 from defgrad.tracer.concreteness import IntegerArguments, specialise_on
+from defgrad.tracer.origins import Calls
 from defgrad.tracer.placeholders import put_into_text
 from defgrad.tracer.retracing import (
     Lessons,
@@ -85,8 +86,11 @@ def trace_function(
         nonlocal trace
         trace = Trace(lessons)
         trace[Printed].stream = sys.stdout
-        with staging.entered(Scope(None, Kind.FUNCTION, label, trace)) as scope:
-            result = attempt(scope)
+        try:
+            with staging.entered(Scope(None, Kind.FUNCTION, label, trace)) as scope:
+                result = attempt(scope)
+        finally:
+            trace[Calls].release()
         if trace[Unrolling].has_leftovers:
             raise Retrace
         return result

@@ -28,7 +28,7 @@ from defgrad.ir.prune import prune, without_effects
 from defgrad.ir.storage import origin
 from defgrad.ir.types import is_inexact
 from defgrad.ops.core import basic
-from defgrad.source import Source
+from defgrad.source import Source, call_of, in_call
 from defgrad.tracer import staging
 from defgrad.tracer.array import Array
 from defgrad.tracer.lifting import constant_value, wrap
@@ -92,7 +92,8 @@ def _sweep(scope: Scope, graph: Graph, wanted: Layout, seeds: Derivatives) -> De
             continue
         if node.op not in VJP:
             raise no_derivative(node)
-        scope.source = node.source and Source(node.source.file, node.source.line, True)
+        line = node.source and Source(node.source.file, node.source.line, True)
+        scope.source = line and in_call(line, call_of(node.source))
         needed = [bool(active[x]) for x in node.inputs]
         if node.op.control:
             feeding = reaching(node, [g is not None for g in given], True)

@@ -30,12 +30,6 @@ def elements_touched(node: Expr) -> int:
     return max((type.size for x in (node, *node.inputs) for type in x.types), default=0)
 
 
-def arithmetic_in(graph: Graph) -> int:
-    """The operations on numbers that `graph` has, counting each loop's body once."""
-    nodes = (x for x in graph.walk() if x.op.elementwise or x.op in (prim.dot, prim.reduce_sum))
-    return sum(elements_touched(node) * (2 if node.op is prim.dot else 1) for node in nodes)
-
-
 def _work(node: Expr, ranges: Mapping[Expr, Interval]) -> int:
     if node.op is prim.routine:
         return node.attrs["code"].flops  # type: ignore[no-any-return]

@@ -105,7 +105,7 @@ NO_ATTRS: Final[Mapping[str, Any]] = MappingProxyType({})
 class Expr:
     """One operation on other nodes. It is immutable and compares by identity."""
 
-    __slots__ = ("attrs", "effectful", "inputs", "op", "serial", "source", "types")
+    __slots__ = ("attrs", "effectful", "inputs", "label", "op", "serial", "source", "types")
 
     op: Primitive
     inputs: tuple[Expr, ...]
@@ -115,6 +115,8 @@ class Expr:
     #: When it was made. A node is younger than its inputs, so this orders a graph.
     serial: int
     effectful: bool
+    #: What the user calls a parameter. It alone may be set later, as only pictures show it.
+    label: str | None
 
     def __init__(
         self,
@@ -132,6 +134,7 @@ class Expr:
         put(self, "source", source)
         put(self, "serial", next(clock))
         put(self, "effectful", has_effects(op, attrs))
+        put(self, "label", None)
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError("An Expr is immutable.")
@@ -151,6 +154,13 @@ class Expr:
 
     def __repr__(self) -> str:
         return f"<{self.op.name}: {', '.join(map(repr, self.types))}>"
+
+
+def label(params: Iterable[object], labels: Iterable[str | None]) -> None:
+    """Name those of `params` that are parameters, and have no name yet."""
+    for param, text in zip(params, labels, strict=False):
+        if text and isinstance(param, Expr) and param.op.name == "param" and not param.label:
+            object.__setattr__(param, "label", text)
 
 
 def graphs_in(attrs: Mapping[str, Any]) -> Iterator[Graph]:

@@ -106,6 +106,17 @@ def without_effects(graph: Graph) -> Graph:
     return new.run(pure, lambda node: new.copy(node, attrs=silenced(node))).finish(graph.outputs)
 
 
+@per_graph
+def without_hooks(graph: Graph) -> Graph:
+    """`graph` with its checks as its only effects."""
+    if not any(node.op is prim.hook for node in graph.walk()):
+        return graph
+    new = Rebuilder.sharing(graph.params)
+    kept = Graph(graph.params, graph.outputs, [x for x in graph.effects if x.op is not prim.hook])
+    new.run(kept.nodes, lambda node: new.copy(node, attrs=map_graphs(node.attrs, without_hooks)))
+    return new.finish(graph.outputs)
+
+
 def silenced(node: Expr) -> Mapping[str, Any]:
     """The attributes of `node`, with no effects in its graphs."""
     return map_graphs(node.attrs, without_effects) if node.effectful else node.attrs

@@ -7,7 +7,7 @@ from typing import Any
 
 from defgrad.ir import prim
 from defgrad.ir.builder import Builder
-from defgrad.ir.expr import Expr, Graph
+from defgrad.ir.expr import Expr, Graph, label
 
 
 class Rebuilder:
@@ -48,6 +48,7 @@ class Rebuilder:
 
 def inline(builder: Builder, graph: Graph, args: Sequence[Expr]) -> list[Expr]:
     """Copy `graph` into `builder`, with `args` for its parameters."""
+    label(args, (param.label for param in graph.params))
     copies = Rebuilder(builder, zip(graph.params, args, strict=True)).run(graph.nodes).copies
     return [copies[output] for output in graph.outputs]
 

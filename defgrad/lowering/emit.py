@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import jax
 
@@ -13,6 +13,9 @@ from defgrad.ir.rebuild import evaluate
 from defgrad.lowering.settings import running_rules
 from defgrad.lowering.status import Failures, Status, Watch
 from defgrad.lowering.unfused import called, on_its_own, stretches
+
+if TYPE_CHECKING:
+    from defgrad.lowering.native.probe import Probe
 
 Value: TypeAlias = jax.Array
 _Rule = TypeVar("_Rule", bound=Callable[..., Any])
@@ -35,6 +38,11 @@ def lowers(op: Primitive, *, context: bool = False) -> Callable[[_Rule], _Rule]:
     return register
 
 
+def _line_of(node: Expr) -> str:
+    """The scope that XLA's tools show for `node`."""
+    return f"{node.source}{' backward' * node.backward}" if node.source else node.op.name
+
+
 @dataclasses.dataclass
 class Context:
     """What a rule may need beyond its operands."""
@@ -52,6 +60,8 @@ class Context:
     watch: Watch | None = None
     #: Whether we run the program ourselves on one CPU, where it can call Python directly.
     is_direct: bool = False
+    #: Only in a profile.
+    probe: Probe | None = None
 
     def apply(self, op: Primitive, operands: Sequence[Value], attrs: Any) -> Any:
         if op in _CONTEXTUAL:
@@ -59,10 +69,11 @@ class Context:
         return RULES[op](*operands, **attrs)
 
     def _lowered(self, node: Expr, operands: list[Value]) -> Any:
-        if node in self.unfused:
-            result = on_its_own(node, operands, self.apply)
-        else:
-            result = self.apply(node.op, operands, node.attrs)
+        with jax.named_scope(self.probe.tag(node) if self.probe else _line_of(node)):
+            if node in self.unfused:
+                result = on_its_own(node, operands, self.apply)
+            else:
+                result = self.apply(node.op, operands, node.attrs)
         return result if node.op.multiple else [result]
 
     def _call(self, nodes: Sequence[Expr], values: dict[Expr, Any], wanted: list[Expr]) -> None:
@@ -105,11 +116,12 @@ def as_function(
     ordered: bool = False,
     unfused: frozenset[Expr] = frozenset(),
     is_direct: bool = False,
+    probe: Probe | None = None,
 ) -> Callable[..., Any]:
     """A JAX function of the graph's parameters that returns (outputs, status or None)."""
 
     def program(*args: Value, watch: Watch | None = None) -> tuple[list[Value], Status | None]:
-        context = Context(platform, failures, None, ordered, unfused, watch, is_direct)
+        context = Context(platform, failures, None, ordered, unfused, watch, is_direct, probe)
         with running_rules():
             return context.run_nested(graph, args, None)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import pickle
+import re
 from collections.abc import Callable, Sequence
 from importlib import metadata
 from typing import Any
@@ -23,6 +24,7 @@ from defgrad.lowering.emit import as_function
 from defgrad.lowering.forks import process
 from defgrad.lowering.host_checks import HostChecks
 from defgrad.lowering.native import interrupts, machine
+from defgrad.lowering.native.probe import Probe
 from defgrad.lowering.settings import jit_is_disabled, running_rules
 from defgrad.lowering.status import Failures, calls_host, polls
 from defgrad.lowering.unfused import KEEP_BARRIERS, unfused_nodes
@@ -30,14 +32,20 @@ from defgrad.options import options
 
 
 def lower(
-    graph: Graph, failures: Failures, placement: Placement, donated: Sequence[int] = ()
+    graph: Graph,
+    failures: Failures,
+    placement: Placement,
+    donated: Sequence[int] = (),
+    name: str = "program",
+    probe: Probe | None = None,
 ) -> jax.stages.Lowered:
     device, *others = devices_in(placement)
     platform = platform_of(device)
     is_one_cpu = platform == "cpu" and not others
     unfused = unfused_nodes(graph) if is_one_cpu else frozenset()
     is_direct = is_one_cpu and calls_host(graph) and options().native and machine.is_available()
-    program = as_function(graph, platform, failures, unfused=unfused, is_direct=is_direct)
+    program = as_function(graph, platform, failures, False, unfused, is_direct, probe)
+    program.__name__ = name
     settings = KEEP_BARRIERS if unfused else None
     with calling_jax(None if any(placement) else device), running_rules():
         specs = [
@@ -47,6 +55,18 @@ def lower(
         jitted = jax.jit(program, donate_argnums=tuple(donated), compiler_options=settings)
         more = {"watch": interrupts.watch()} if polls(graph) else {}
         return jitted.lower(*specs, **more)
+
+
+def stablehlo_of(lowered: jax.stages.Lowered) -> str:
+    """The text of a program, in which each operation's location is the user's line."""
+    text = lowered.as_text(debug_info=True)
+    scopes = dict(re.findall(r'^(#loc\d*) = loc\(("(?:[^"\\]|\\.)*")\(', text, re.MULTILINE))
+
+    def located(match: re.Match[str]) -> str:
+        return f" loc({scopes[match[1]]})" if "/" in scopes.get(match[1], "") else ""
+
+    body = re.sub(r"^#loc\d* = .*\n?", "", text, flags=re.MULTILINE)
+    return re.sub(r' loc\((?:(#loc\d*)|unknown|"(?:[^"\\]|\\.)*"(?:\(#loc\d*\))?)\)', located, body)
 
 
 class Executable:
@@ -116,11 +136,6 @@ class Executable:
     def temp_bytes(self) -> int:
         analysis: Any = self._compiled.memory_analysis()
         return int(analysis.temp_size_in_bytes)
-
-    @property
-    def flops(self) -> float:
-        analysis: Any = self._compiled.cost_analysis()
-        return max(float((analysis or {}).get("flops", 0.0)), 0.0)
 
 
 def toolchain() -> str:

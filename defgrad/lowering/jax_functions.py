@@ -39,14 +39,25 @@ def staged(
     return {"fn": Opaque(call), "results": results}
 
 
+def _lowered(fn: Opaque, types: Sequence[Type]) -> Any:
+    specs = [jax.ShapeDtypeStruct(*type) for type in types]
+    return jax.jit(lambda *xs: fn.value(*xs), keep_unused=True).lower(*specs)
+
+
 def digest(fn: Opaque, types: Sequence[Type]) -> str:
     """A hash of what `fn` lowers to. It is empty if that calls Python, or lacks some constants."""
     if jax.config.values.get("jax_use_simplified_jaxpr_constants"):
         return ""
     with calling_jax():
-        specs = [jax.ShapeDtypeStruct(*type) for type in types]
-        text = jax.jit(lambda *xs: fn.value(*xs), keep_unused=True).lower(*specs).as_text()
+        text = _lowered(fn, types).as_text()
     return "" if "callback" in text else hashlib.sha256(text.encode()).hexdigest()
+
+
+def flops(fn: Opaque, types: Sequence[Type]) -> float:
+    """XLA's count, which takes the body of a loop once."""
+    with calling_jax():
+        analysis: Any = _lowered(fn, types).cost_analysis()
+    return max(float((analysis or {}).get("flops", 0.0)), 0.0)
 
 
 def _restricted(

@@ -10,17 +10,18 @@ from typing import Any
 
 from defgrad.ir import Expr, Primitive, prim
 from defgrad.ir.types import is_inexact
-from defgrad.source import Source, user_source
+from defgrad.source import Source
 from defgrad.tracer import doubts
 from defgrad.tracer.array import Array, concrete
 from defgrad.tracer.concreteness import require_visible
 from defgrad.tracer.folding import folded
 from defgrad.tracer.lifting import lift
+from defgrad.tracer.origins import Calls
 from defgrad.tracer.scope import Scope, active_scope, state
 
 
 def current_source(scope: Scope) -> Source | None:
-    return scope.source if scope.rewriting else user_source()
+    return scope.source if scope.rewriting else scope.trace[Calls].here()
 
 
 def emit(op: Primitive, args: Sequence[Array], attrs: Mapping[str, Any]) -> Expr:

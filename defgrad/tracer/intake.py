@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -16,6 +17,7 @@ from defgrad.lowering import numpy_eval
 from defgrad.lowering.devices import adopted
 from defgrad.lowering.foreign import from_dlpack, is_jax_array, is_jax_tracer, without_key_type
 from defgrad.tracer.array import Array, concrete, is_traced
+from defgrad.tracer.origins import Copies
 from defgrad.tracer.scope import state
 from defgrad.upcalls import runtime
 
@@ -177,4 +179,10 @@ def from_foreign(x: Any) -> Array:
     if type(x) in WEAK_DTYPES:
         return from_number(x)
     buffer = foreign_buffer(x)
-    return _from_numpy(buffer) if isinstance(buffer, np.ndarray) else concrete(buffer)
+    if not isinstance(buffer, np.ndarray):
+        return concrete(buffer)
+    result = _from_numpy(buffer)
+    if state.scope is not None and buffer.shape:
+        copy = result._value
+        state.scope.trace[Copies][id(copy)] = weakref.ref(copy), id(x), id(owner(buffer))
+    return result

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from defgrad.ir import Expr, Literal, Type, prim
+from defgrad.ir.expr import label
 from defgrad.ir.types import INT64, is_inexact
 from defgrad.lowering import numpy_eval
 from defgrad.tracer.array import Array, concrete
@@ -39,6 +40,7 @@ def _capture(scope: Scope, key: object, x: Array) -> Expr:
     if node is None:
         node = scope.captured[key] = Expr(prim.param, (), {}, (x._type,), None)
         scope.captures[node] = x._detached()
+        label([node], [getattr(x._value, "label", None)])
     return node
 
 

@@ -91,7 +91,7 @@ def _proxy(cls: type) -> type:
 
     jax.tree_util.register_pytree_with_keys(proxy, flatten, unflatten)
     tree.PROXIES[proxy] = cls
-    return proxy  # type: ignore[no-any-return]
+    return proxy
 
 
 def proxied(structure: tree.Structure) -> tree.Structure:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from defgrad.ir import Expr, Graph, Primitive, Type, prim, rebuild
 from defgrad.ir.control import Loop, Unwind
+from defgrad.ir.expr import label
 from defgrad.ir.verify import verified
 from defgrad.lowering.status import may_fail
 from defgrad.tracer.array import Array, concrete, is_traced
@@ -50,6 +51,11 @@ def parameter(type: Type, weak: bool = False) -> Array:
     """A new parameter of the innermost scope."""
     scope = active_scope()
     return Array(scope.param(type), type, weak, scope)
+
+
+def name(params: Iterable[Any], labels: Iterable[str | None]) -> None:
+    """Say what the user calls some parameters, for pictures."""
+    label((getattr(x, "_value", None) for x in params), labels)
 
 
 def close(scope: Scope, outputs: Sequence[Array]) -> Closure:
@@ -103,6 +109,7 @@ def interpret(
 ) -> list[Any]:
     """Replay all of `graph`. A caller that wants to see each node's value passes `values`."""
     values = {} if values is None else values
+    name(args, (param.label for param in graph.params))
     values.update(zip(graph.params, args, strict=True))
     replay(graph.nodes, values, apply)
     return [values[output] for output in graph.outputs]

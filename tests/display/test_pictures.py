@@ -88,6 +88,72 @@ def test_a_large_graph_folds():
     assert len(dg.grad(power).trace(2.0).to_networkx(max_nodes=4)) <= 4
 
 
+def conv_and_norm(p, x):
+    y = dg.nn.conv2d(x, p["w"], padding=1)
+    return dg.nn.group_norm(y, 2, p["scale"])
+
+
+def block(p, x):
+    h = conv_and_norm(p[1], dg.nn.relu(conv_and_norm(p[0], x)))
+    return dg.nn.relu(h + x[:, :1])
+
+
+def network(blocks, x):
+    for p in blocks:
+        x = block(p, x)
+    return x.mean()
+
+
+def traced_network(transform, depth):
+    def layer(i, o):
+        return {"w": dg.Spec((o, i, 3, 3), "float32"), "scale": dg.Spec((o,), "float32")}
+
+    blocks = [[layer(2 * i + 2, 2 * i + 4), layer(2 * i + 4, 2 * i + 4)] for i in range(depth)]
+    return transform(network).trace(blocks, dg.Spec((1, 2, 8, 8), "float32"))
+
+
+def test_each_call_folds_by_itself_and_shows_its_shape():
+    graph = traced_network(dg.defn, 3).to_networkx(max_nodes=10)
+    blocks = [x for _, x in graph.nodes(data=True) if x["label"] == "block"]
+    assert [x["shape"] for x in blocks] == [(1, channels, 8, 8) for channels in (4, 6, 8)]
+    assert "blocks[1]: 4 arrays" in dict(graph.nodes(data="label")).values()
+    finer = traced_network(dg.defn, 3).to_networkx(max_nodes=40)
+    assert sum(op == "conv" for _, op in finer.nodes(data="op")) == 6
+
+
+@pytest.mark.parametrize(("depth", "most"), [(3, 12), (3, 30), (3, 120), (40, 120)])
+def test_folding_keeps_every_dependency(depth, most):
+    graph = traced_network(dg.value_and_grad, depth).to_networkx(max_nodes=most)
+    assert most / 8 < len(graph) <= most and networkx.is_directed_acyclic_graph(graph)
+    for node, op in graph.nodes(data="op"):
+        assert (op == "input", op == "output") == (
+            not graph.in_degree(node),
+            not graph.out_degree(node),
+        )
+
+
+STEPS = np.linspace(0.1, 0.2, 50)
+FORCES = {"wind": np.array([0.5, 0.25])}
+
+
+def spring(k):
+    x, state = np.ones(2), {"v": np.zeros(2)}
+    for dt in dg.asarray(STEPS):
+        state["v"] = state["v"] + dt * (FORCES["wind"] - k * x)
+        x = x + dt * state["v"]
+    return x.sum()
+
+
+def test_carries_and_captures_have_the_users_names():
+    traced = dg.value_and_grad(spring).trace(2.0)
+    graph = traced.to_networkx()
+    labels = dict(graph.nodes(data="label"))
+    assert {"STEPS", "FORCES['wind']", "k"} <= set(labels.values())
+    feeds = {labels[node]: labels[carry] for node, carry in graph.nodes(data="feeds") if carry}
+    assert feeds == {f"next {x}": x for x in ("x", "state['v']", "∂x", "∂state['v']", "∂k")}
+    assert len(drawn(traced.to_svg(), "edge feeds")) == 5
+
+
 def test_without_the_extra_it_shows_text(monkeypatch):
     monkeypatch.setitem(sys.modules, "pygraphviz", None)
     traced = dg.defn(power).trace(2.0)

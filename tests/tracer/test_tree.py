@@ -107,6 +107,11 @@ def test_a_registered_model_is_saved_and_loaded(tmp_path):
     assert np.allclose(network(X), trained(X)) and np.allclose(other(X), head()(X))
 
 
+def test_a_file_from_before_a_field_was_static_opens_whole(tmp_path):
+    dg.save(tmp_path / "head.npz", {"head": dataclasses.asdict(head()) | {"rate": 0.125}})
+    assert dg.load(tmp_path / "head.npz", like={"head": head()})["head"].rate == 0.125
+
+
 def test_update_keeps_dtypes_and_skips_none():
     params = {"w": dg.ones(2, "bfloat16"), "k": 1.5, "frozen": [np.ones(1), "text"], "n": 3}
     updates = {"w": np.full(2, 0.5), "k": np.float64(1), "frozen": None, "n": None}
@@ -121,7 +126,7 @@ def test_update_keeps_dtypes_and_skips_none():
 
 def test_paths_are_jaxs():
     tree = {"b": [1, (2, 3)], "a": optax.ScaleByAdamState(4, {5: 6}, None)}
-    pair = lambda path, x, y: [(path, x + y)].__repr__()  # noqa: E731
+    pair = lambda path, x, y: [(path, x + y)].__repr__()
     assert dg.tree.map_with_path(pair, tree, tree) == jax.tree.map_with_path(pair, tree, tree)
 
 

@@ -12,8 +12,9 @@ from defgrad.compiler.cache import disk
 from defgrad.ir import Graph
 from defgrad.ir.printer import format_graph
 from defgrad.lowering.devices import Placement, devices_in, placement_of, platform_of
-from defgrad.lowering.executable import Executable, lower
+from defgrad.lowering.executable import Executable, lower, stablehlo_of
 from defgrad.lowering.host_checks import split_checks
+from defgrad.lowering.native.probe import Probe
 from defgrad.lowering.settings import settings_key
 from defgrad.lowering.status import Failures
 from defgrad.options import options
@@ -27,7 +28,14 @@ _MOST_EXECUTABLES = 256
 class Build:
     """A graph on its way to XLA. Each stage is made once, when it is first needed."""
 
-    def __init__(self, graph: Graph, placement: Placement, donated: tuple[int, ...]) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        placement: Placement,
+        donated: tuple[int, ...],
+        probe: Probe | None = None,
+    ) -> None:
+        self._given, self._probe = graph, probe
         self._host_checks, self._graph = split_checks(graph)
         self._placement, self._donated = placement, donated
         self._devices = devices_in(placement)
@@ -43,11 +51,17 @@ class Build:
             graph = optimise(self._graph, platform, self._is_native)
             return interruptible(graph) if platform == "cpu" else graph
 
-    def stablehlo(self) -> str:
-        return str(self._lowered().as_text())
+    def with_lines_of(self, graph: Graph) -> Build:
+        """This build, or a new one if it was made for an equal graph from other source lines."""
+        return self if graph is self._given else Build(graph, self._placement, self._donated)
 
-    def _lowered(self) -> Any:
-        return lower(self.optimised, self._failures, self._placement, self._donated)
+    def stablehlo(self, name: str = "program") -> str:
+        return stablehlo_of(self._lowered(name))
+
+    def _lowered(self, name: str) -> Any:
+        return lower(
+            self.optimised, self._failures, self._placement, self._donated, name, self._probe
+        )
 
     def executable(self, name: str) -> tuple[Executable, bool]:
         """The executable, and whether XLA had to compile it just now."""
@@ -60,13 +74,13 @@ class Build:
 
     def _loaded_or_compiled(self, name: str) -> tuple[Executable, bool]:
         log("device", lambda: f"`{name}` runs on {', '.join(map(str, self._devices))}")
-        entry = disk.entry_for(self._graph, self._placement, self._donated)
+        entry = None if self._probe else disk.entry_for(self._graph, self._placement, self._donated)
         if entry and (executable := entry.load(self._failures, self._placement)):
             log("compile", lambda: f"Loaded `{name}` from {options().cache_dir}")
             return executable, False
         log("ir", lambda: format_graph(self.optimised, name))
-        log("hlo", self.stablehlo)
-        lowered = self._lowered()
+        log("hlo", lambda: self.stablehlo(name))
+        lowered = self._lowered(name)
         with timed(f"Compiling `{name}`", "compile"):
             executable = Executable.of(lowered, self._failures)
         if entry is not None:

@@ -12,7 +12,7 @@ from defgrad.compiler.state.twins import Twins
 from defgrad.compiler.subgraphs import Shared
 from defgrad.errors import TraceError
 from defgrad.ops.core.padded import storage
-from defgrad.source import Source, user_source, warn_at
+from defgrad.source import definition_of, warn_at
 from defgrad.tracer import aliasing, tree
 from defgrad.tracer.array import Array
 
@@ -69,14 +69,11 @@ class LostWrites:
         return result
 
     def _warn(self, where: int | str, lost: Any) -> None:
-        name, code = (
-            argument_names(self._root).get(where, where),
-            getattr(self._root, "__code__", None),
-        )
+        name = argument_names(self._root).get(where, where)
         source = getattr(storage(lost)._value, "source", None) if isinstance(lost, Array) else None
         self._has_warned = True
         warn_at(
-            source or (Source(code.co_filename, code.co_firstlineno) if code else user_source()),
+            source or definition_of(self._root),
             f"`{getattr(self._root, '__name__', 'This function')}` writes to its argument `{name}`, "
             "but a call works on copies, so the caller will not see that. Pass "
             f"`mutates={name!r}` to `defn`, or return it. For scratch space, pass `mutates=()`.",

@@ -78,6 +78,16 @@ def _step_of(update: Expr, carry: Expr) -> int | None:
     return step if update is carry else None
 
 
+def _names(place: Place, form: Form) -> list[str]:
+    """One for each of the types that flow."""
+    paths = tree.paths(form.structure, place.label.removeprefix("the "))
+    return [
+        f"about {paths[i]}" if k else paths[i]
+        for i, leaf in form.flowing
+        for k in range(len(leaf.types))
+    ]
+
+
 class TracedBody(NamedTuple):
     body: staging.Closure
     start: list[Array]
@@ -129,6 +139,7 @@ class LoopTracer:
             elif joined.form:
                 forms.append((place, joined.form))
         params = [staging.parameter(type) for _, form in forms for type in form.types]
+        staging.name(params, (x for place, form in forms for x in _names(place, form)))
         self._sharing.assign(forms, iter(params))
         for place, form in forms if is_rolling() else ():
             for i, leaf in form.flowing:

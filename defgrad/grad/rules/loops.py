@@ -124,6 +124,11 @@ def _tangent_layout(
     return (*carries, *trip(carries)[1])
 
 
+def _name_cotangents(cotangents: Derivatives, loop: Loop) -> None:
+    names = (x.label and f"∂{x.label}" for x in loop.body.params)
+    staging.name((g and g.value for g in cotangents), names)
+
+
 def _taped(call: Call, loop: Loop, forward: Graph) -> tuple[Array, list[Array]] | None:
     """Have a bounded `while` count its trips, and write what each one stores to a row of a tape."""
     assert loop.most_trips is not None
@@ -161,6 +166,8 @@ def _stored_vjp(call: Call, cotangents: Derivatives) -> Any:
 
     def step(carry: list[Array], rows: list[Array]) -> list[Array]:
         arrays, carry = carry[:n_arrays], carry[n_arrays:]
+        staging.name(arrays, (loop.body.params[len(consts) + i].label for i in tape.rewound))
+        _name_cotangents(unpack(carry, sums + carries), loop)
         kept = [
             x if same else basic.zeros_like(x) for x, same in zip(start, unchanged, strict=True)
         ]
@@ -258,6 +265,7 @@ def _while_vjp(call: Call, cotangents: Derivatives) -> Derivatives:
         return [results[i] for i in changing]
 
     def back(state: list[Array], fold: list[Array]) -> list[Array]:
+        _name_cotangents(unpack(fold, layout), loop)
         sums, seeds, _ = loop.split(unpack(fold, layout))
         of_consts, of_state, _ = loop.split(pull_back(body, whole(state), allowed, seeds)[1])
         return pack(_sum_each(sums, of_consts) + of_state, types, layout)

@@ -21,6 +21,7 @@ from defgrad.ir.ranges import Interval, ranges_in
 from defgrad.ir.storage import WRITES, passed_through
 from defgrad.lowering.native.code import Code
 from defgrad.lowering.native.loops import SMALL, Cell
+from defgrad.lowering.native.probe import Probe
 from defgrad.lowering.native.scalars import Affine
 from defgrad.lowering.native.schedule import scheduled
 from defgrad.lowering.native.tensors import Buffer, Formula, Registers, Tensor, View, new_tag
@@ -84,12 +85,24 @@ class Resources:
     codes: Mapping[tuple[prim.Failure, tuple[DType, ...]], int]
     #: Leaves the kernel if Ctrl-C has been pressed, or is `None` if the kernel ends soon anyway.
     poll: Callable[[], None] | None
+    probe: Probe | None
+    #: The node whose code is being written.
+    node: Expr | None = None
+
+    def mark(self, graph: Graph | None) -> None:
+        """In a profile, tell the sampler that the time from here on is that of `graph`."""
+        if self.probe:
+            self.code.outside["@region = external global i32"] = None
+            number = 0 if graph is None else self.probe.region_of(graph)
+            self.code.do(f"store volatile i32 {number}, ptr @region")
 
     def allocate(self, type: Type) -> View:
         if type.size <= SMALL:
             return View.on_stack(self.code, type)
         address = f"getelementptr inbounds i8, ptr {self.scratch}, i64 {self.scratch_bytes}"
         self.scratch_bytes += -(-type.nbytes // _ALIGNMENT) * _ALIGNMENT
+        if self.probe:
+            self.probe.scratch[self.node] += type.nbytes
         buffer = Buffer(self.code.at_entry(address), type.size, new_tag(self.code))
         return View.whole(self.code, type, buffer)
 
@@ -249,12 +262,16 @@ class Frame:
             if isinstance(home, View) and home.is_whole and home.type.size > SMALL:
                 self._destinations.update(dict.fromkeys(_earlier_versions(output), home.buffer))
         for node in scheduled(self._graph):
-            self.node, self._released = node, set()
+            self.node, self.shared.node, self._released = node, node, set()
             operands = [self._values[x] for x in node.inputs]
+            if node.op in LOOPS:
+                self.shared.mark(node.attrs["body"])
             if node.op.multiple or node.op.control or node.type.size:
                 results = RULES[node.op](self, *operands, **node.attrs)
             else:
                 results = Registers(self.code, node.type, [])
+            if node.op.control:
+                self.shared.mark(self._graph)
             for position in range(len(operands)):
                 self._release(position)
             for x in self._results[node]:

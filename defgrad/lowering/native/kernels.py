@@ -20,6 +20,7 @@ from defgrad.lowering.native import ffi, rules  # noqa: F401 (importing register
 from defgrad.lowering.native.code import Code
 from defgrad.lowering.native.emitter import Frame, Resources
 from defgrad.lowering.native.loops import SMALL, when
+from defgrad.lowering.native.probe import Probe
 from defgrad.lowering.native.scalars import Scalar, bitcast, constant, convert
 from defgrad.lowering.native.tensors import Buffer, View, new_tag
 from defgrad.lowering.status import INTERRUPTED, Failures, polls
@@ -46,7 +47,7 @@ def _packed(x: Scalar) -> Any:
     return convert(unsigned, _DETAIL)
 
 
-def kernel_for(graph: Graph, failures: Failures) -> Kernel:
+def kernel_for(graph: Graph, failures: Failures, probe: Probe | None = None) -> Kernel:
     code = Code()
     status_types = [Type((), INT32), *[Type((), _DETAIL)] * failures.n_details]
     count = len(status_types)
@@ -83,8 +84,12 @@ def kernel_for(graph: Graph, failures: Failures) -> Kernel:
     for i, k in in_place.items():
         params[i] = outputs[k]
     scratch = ffi.data_of(code, "%results", len(results))
-    shared = Resources(code, scratch, 0, fail, failures.codes, poll if polls(graph) else None)
+    shared = Resources(
+        code, scratch, 0, fail, failures.codes, poll if polls(graph) else None, probe
+    )
+    shared.mark(graph)
     given = whole_ranges(graph)
     Frame(shared, graph, params, given, [params[i] for i in in_place]).run(outputs)
+    shared.mark(None)
     aliases = {count + 1 + i: count + k for i, k in in_place.items()}
     return Kernel(ffi.handler(code), aliases, shared.scratch_bytes)

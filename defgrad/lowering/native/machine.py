@@ -23,6 +23,8 @@ _NAME = re.compile(r"defgrad_[0-9a-f]{32}")
 
 #: How often Ctrl-C has been pressed. Kernels know it as `@interrupts`.
 interrupts = ctypes.c_int32(0)
+#: In a profile, the number of the loop or the branch that is running: `@region`.
+region = ctypes.c_int32(0)
 
 _lock = threading.Lock()
 #: The object code of all that has been loaded, by its function's name. XLA cannot unregister one.
@@ -80,6 +82,7 @@ def _toolchain() -> tuple[Any, Any, Any]:
     llvm.initialize_native_asmprinter()
     llvm.load_library_permanently("libm.so.6" if sys.platform == "linux" else "libm.dylib")
     llvm.add_symbol("interrupts", ctypes.addressof(interrupts))
+    llvm.add_symbol("region", ctypes.addressof(region))
 
     def target() -> Any:
         return llvm.Target.from_default_triple().create_target_machine(

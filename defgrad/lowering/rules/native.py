@@ -23,7 +23,7 @@ def _routine(*operands: Value, code: prim.Routine) -> Any:
 
 @lowers(prim.kernel, context=True)
 def _kernel(context: Context, *operands: Value, body: Graph) -> Any:
-    kernel, status = kernel_for(body, context.failures), context.current_status()
+    kernel, status = kernel_for(body, context.failures, context.probe), context.current_status()
     words = [status.code, *status.details]
     types = [
         *((x.shape, x.dtype) for x in words),

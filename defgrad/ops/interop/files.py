@@ -10,7 +10,7 @@ import json
 import os
 import secrets
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,7 @@ from defgrad.ops.interop import npz
 from defgrad.tracer import tree as trees
 from defgrad.tracer.array import concrete
 from defgrad.tracer.intake import WEAK_DTYPES, foreign_buffer, from_foreign, is_array, plain
+from defgrad.tracer.statics import Fields
 
 _VERSION = 1
 _INDEX = "__defgrad__"
@@ -173,6 +174,21 @@ def _matched(name: str, stored: Any, like: Any, file: str) -> Any:
     return stored
 
 
+def _gathered(like: Any, path: str, stored: Collection[str], leaves: list[Any]) -> trees.Structure:
+    """`trees.gather`. But a static field is a leaf if the file has it."""
+    if (parts := trees.opened(like)) is None:
+        return trees.gather(like, leaves)
+    kind, extra, children = parts
+    if isinstance(extra, Fields):
+        starts = tuple(f"{path}/{name}/" for name in extra.statics)
+        if any(f"/{name}/".startswith(starts) for name in stored):
+            extra, children = (names := extra.order), [getattr(like, name) for name in names]
+    shallow = trees.Structure(kind, extra, (trees.LEAF,) * len(children))
+    pairs = zip(children, _paths(shallow, path), strict=True)
+    inner = tuple(_gathered(x, f"/{name}", stored, leaves) for x, name in pairs)
+    return shallow._replace(children=inner)
+
+
 def load(path: str | os.PathLike[str], like: Any = None) -> Any:
     """Read what `save` wrote, or a dict of the arrays in any `.npz` file.
 
@@ -188,7 +204,8 @@ def load(path: str | os.PathLike[str], like: Any = None) -> Any:
             )
         return stored
     by_path = dict(zip(_paths(structure), leaves, strict=True)) if indexed else stored
-    examples, wanted = trees.flatten(like)
+    examples: list[Any] = []
+    wanted = _gathered(like, "", by_path, examples)
     names = list(_paths(wanted))
     if by_path.keys() != set(names):
         missing, spare = sorted(set(names) - by_path.keys()), sorted(by_path.keys() - set(names))

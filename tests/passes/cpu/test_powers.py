@@ -13,7 +13,7 @@ EXPONENTS = [0.5, -0.5, 1.5, -1.5, 0.25, -0.75, 7.75, -2.5]
 def test_results_are_those_of_pow(dtype):
     x = np.array([0, -0.0, np.inf, -np.inf, np.nan, -2, 1, *np.logspace(-37, 38, 200)], dtype)
     program = dg.defn(lambda x: [x**c for c in EXPONENTS]).compile(x)
-    assert "power" not in program.stablehlo()
+    assert "stablehlo.power" not in program.stablehlo()
     info = np.finfo(dtype)
     for c, got in zip(EXPONENTS, program(x), strict=True):
         wanted = np.power(x, np.full_like(x, c))
@@ -22,10 +22,10 @@ def test_results_are_those_of_pow(dtype):
 
 
 def test_other_exponents_stay():
-    assert "power" in dg.defn(lambda x: x**1.3).compile(np.ones(3)).stablehlo()
+    assert "stablehlo.power" in dg.defn(lambda x: x**1.3).compile(np.ones(3)).stablehlo()
 
 
 def test_derivatives_have_no_pow_either():
     program = dg.grad(dg.grad(lambda x: x**2.5)).compile(4.0)
-    assert "power" not in program.stablehlo()
+    assert "stablehlo.power" not in program.stablehlo()
     assert program(4.0) == 7.5

@@ -48,6 +48,7 @@ def _cond(frame: Frame, index: Tensor, *_: Tensor, branches: tuple[Graph, ...]) 
         code.start(label)
         with code.scope():
             given = ranges_inside(node, frame.ranges)
+            frame.shared.mark(branch)
             Frame(frame.shared, branch, args, given, taken.values()).run(homes)
         code.jump(after)
     code.start(after)
