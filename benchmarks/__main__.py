@@ -1,4 +1,7 @@
-"""Time each workload against JAX and PyTorch, and print Markdown tables."""
+"""Time each workload against JAX and PyTorch, and print Markdown tables.
+
+Besides its own target, each should be as fast as PyTorch, and 0.97 as fast as JAX.
+"""
 
 from __future__ import annotations
 

@@ -195,7 +195,7 @@ def cached_call(rounds: int) -> _Rows:
 
 
 def _flight_range(angle: Any, drag: Any) -> Any:
-    """The README's example."""
+    """The example of notebook 1."""
     pos, vel = dg.zeros(2), 30 * dg.stack([np.cos(angle), np.sin(angle)])
     while True:
         vel = vel - 0.01 * (drag * np.linalg.norm(vel) * vel + np.array([0.0, 9.81]))
@@ -213,7 +213,7 @@ def _run(f: Any, args: tuple[Any, ...], native: bool) -> Any:
 def native_examples(rounds: int) -> _Rows:
     for name, f, args in (
         ("The demo's adaptive solver", lynx_hare.loss, (np.log(lynx_hare.GUESS),)),
-        ("The README's example", _flight_range, (0.7, 0.02)),
+        ("The gradient of a ball's flight, from notebook 1", _flight_range, (0.7, 0.02)),
     ):
         native, plain = (
             functools.partial(_run, dg.value_and_grad(f), args, x) for x in (True, False)

@@ -1,4 +1,8 @@
-"""Time the first call of gradients that are hard to compile, at a size and at ten times that size."""
+"""Time the first call of gradients that are hard to compile, at a size and at ten times that size.
+
+The target is 3 s at the smaller size, about ten times as long at the larger, and 6 s for the eighth
+derivative.
+"""
 
 from __future__ import annotations
 

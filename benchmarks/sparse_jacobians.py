@@ -1,4 +1,8 @@
-"""`python -m benchmarks.sparse_jacobians [name ...]`: beside NumPy, SciPy and asdex."""
+"""`python -m benchmarks.sparse_jacobians [name ...]`: beside NumPy, SciPy and asdex.
+
+The targets are 4 NumPy evaluations for the Brusselator's Jacobian, and 4 s for its first call; 10
+gradients for the chain's Hessian; and to be behind neither asdex nor SciPy's `BDF`.
+"""
 
 import importlib.util
 import os

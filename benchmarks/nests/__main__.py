@@ -1,4 +1,8 @@
-"""`python -m benchmarks.nests [name ...]`: loop nests beside NumPy, Numba and JAX, as tables."""
+"""`python -m benchmarks.nests [name ...]`: loop nests beside NumPy, Numba and JAX, as tables.
+
+The targets for the first table are 3 s for a first call; a gradient of 3 Numba passes on average and
+8 at most; a forward pass of 1.2 on average; and 8 in the last column.
+"""
 
 import os
 import statistics

@@ -482,8 +482,9 @@ def defn(
 ) -> Any:
     """Compile a function, method or lambda: bare, `@defn`, or with options.
 
-    Arrays and Python numbers are traced, so a new value never recompiles. Python's `if`, `while`
-    and `for` work on them.
+    Arrays and Python numbers are traced, and Python's `if`, `while` and `for` work on them. A new
+    shape or dtype compiles again, and so does a new integer whose value tracing needed. What the
+    function stores on captured and static objects takes effect after each call.
 
     Args:
         static: Arguments whose values are compiled in; each new value is traced again.

@@ -47,7 +47,8 @@ class Attribution:
         #: For each instruction, the node that it was lowered from or, failing that, an operand's.
         self._nodes: dict[str, Expr | None] = {}
         for name, x in instructions.items():
-            others = (self._nodes[other] for other in (*x.inside[-1:], *x.operands))
+            operands = (other for other in x.operands if instructions[other].opcode != "constant")
+            others = (self._nodes[other] for other in (*x.inside[-1:], *operands))
             self._nodes[name] = probe.tagged(x.scopes) or next(filter(None, others), None)
         # What XLA made from nothing, such as the zeros of a tape, goes with what reads it.
         for name, x in reversed(list(instructions.items())):
