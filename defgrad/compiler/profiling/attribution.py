@@ -47,13 +47,23 @@ class Attribution:
         #: For each instruction, the node that it was lowered from or, failing that, an operand's.
         self._nodes: dict[str, Expr | None] = {}
         for name, x in instructions.items():
-            operands = (other for other in x.operands if instructions[other].opcode != "constant")
-            others = (self._nodes[other] for other in (*x.inside[-1:], *operands))
-            self._nodes[name] = probe.tagged(x.scopes) or next(filter(None, others), None)
-        # What XLA made from nothing, such as the zeros of a tape, goes with what reads it.
+            others = (self._nodes[other] for other in (*x.inside[-1:], *x.operands))
+            node = probe.tagged(x.scopes) or next(filter(None, others), None)
+            self._nodes[name] = None if self._is_filling(name) else node
+        # XLA shares constants between lines. So the zeros of a tape go with what reads them.
         for name, x in reversed(list(instructions.items())):
             for operand in x.operands:
                 self._nodes[operand] = self._nodes[operand] or self._nodes[name]
+
+    def _is_filling(self, name: str) -> bool:
+        """Whether it only spreads a constant."""
+        x = self._instructions[name]
+        if x.opcode == "fusion":
+            opcodes = {self._instructions[inner].opcode for inner in x.inside}
+            return opcodes <= {"parameter", "constant", "broadcast"} and all(
+                map(self._is_filling, x.operands)
+            )
+        return x.opcode == "constant"
 
     def _within(self, name: str) -> Iterator[str]:
         pending = list(self._instructions[name].inside)
@@ -87,7 +97,8 @@ class Attribution:
     def _shares(self, name: str) -> Shares:
         if kernel := self._kernel_of(name):
             return self._in_kernel(kernel)
-        fused = (self._probe.tagged(self._instructions[x].scopes) for x in self._within(name))
+        within = () if self._is_filling(name) else self._within(name)
+        fused = (self._probe.tagged(self._instructions[x].scopes) for x in within)
         return self._efforts(list(filter(None, {self._nodes[name], *fused})))
 
     def seconds(self, measured: Mapping[str, float], whole: float) -> Shares:
