@@ -181,7 +181,7 @@ class Function(Generic[_P, _R]):
         watched = rebound(root, dict.fromkeys(passed)) if passed else root
         places, parts = (x.places, x.watched) if (x := recording.state) else ([], [])
         with emptied(places):
-            reach = Reach([(self.__name__, watched), *statics, ("the state", parts)])
+            reach = Reach([(self.__name__, watched), *statics, *parts])
             reach.add_bindings(registry.users, registry.users)
             copies = {id(watched.__globals__): root.__globals__} if passed else {}
             guards = Guards(reach, recording.trace, copies, passed, set(places))

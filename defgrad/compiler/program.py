@@ -133,7 +133,7 @@ def record(
     """
 
     def attempt(scope: Scope) -> Recording:
-        with staged([root for _, root in roots], scope) as stage:
+        with staged(roots, scope) as stage:
             return on_stage(scope, stage)
 
     def on_stage(scope: Scope, stage: Stage) -> Recording:

@@ -123,7 +123,7 @@ def register(cls: type[_T]) -> type[_T]:
 
     def flatten(node: Any) -> tuple[list[tuple[Any, Any]], Any]:
         names, children = fields_of(node, cls)
-        return list(zip(_keys(cls, names, len(names)), children, strict=True)), names
+        return list(zip(keys_of(cls, names, len(names)), children, strict=True)), names
 
     _REGISTERED.add(cls)
     # JAX may know the class already.
@@ -372,7 +372,7 @@ def spread_prefix(prefix: Any, structure: Structure, what: str) -> list[Any]:
     return [leaf for item, child in pairs for leaf in spread_prefix(item, child, what)]
 
 
-def _keys(kind: Any, extra: Any, length: int) -> Sequence[Any]:
+def keys_of(kind: Any, extra: Any, length: int) -> Sequence[Any]:
     """JAX's key for each child of a container."""
     if kind is dict:
         return [jax.tree_util.DictKey(key) for key in extra[0]]
@@ -388,7 +388,7 @@ def _key_paths(structure: Structure) -> list[tuple[Any, ...]]:
     kind, extra, children = structure
     if kind is None:
         return [()]
-    pairs = zip(_keys(kind, extra, len(children)), children, strict=True)
+    pairs = zip(keys_of(kind, extra, len(children)), children, strict=True)
     return [(key, *path) for key, child in pairs for path in _key_paths(child)]
 
 

@@ -154,6 +154,20 @@ def test_carries_and_captures_have_the_users_names():
     assert len(drawn(traced.to_svg(), "edge feeds")) == 5
 
 
+def test_state_has_the_users_names():
+    class Counter:
+        def __init__(self):
+            self.sums = {"x": np.zeros(2)}
+
+        @dg.defn
+        def add(self, x):
+            self.sums = {"x": self.sums["x"] + x}
+
+    graph = Counter().add.trace(1.0).to_networkx()
+    ends = [(x["op"], x["label"]) for _, x in graph.nodes(data=True) if "self" in x["label"]]
+    assert ends == [("input", "self.sums['x']"), ("output", "self.sums['x']")]
+
+
 def test_without_the_extra_it_shows_text(monkeypatch):
     monkeypatch.setitem(sys.modules, "pygraphviz", None)
     traced = dg.defn(power).trace(2.0)

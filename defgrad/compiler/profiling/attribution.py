@@ -44,12 +44,19 @@ class Attribution:
         self._instructions, self._probe = instructions, probe
         #: How often each node may run in one call.
         self._runs = {node: count for x, count in repeats(graph) for node in x.nodes}
+        #: Each node's line or, if the optimiser gave it none, that of a node which reads it.
+        self._lines: dict[Expr | None, Source | None] = {}
+        for node in reversed(self._runs):
+            self._lines[node] = node.source or self._lines.get(node)
+            self._lines.update(
+                (x, self._lines[node]) for x in node.inputs if not self._lines.get(x)
+            )
         #: For each instruction, the node that it was lowered from or, failing that, an operand's.
         self._nodes: dict[str, Expr | None] = {}
         for name, x in instructions.items():
             others = (self._nodes[other] for other in (*x.inside[-1:], *x.operands))
             node = probe.tagged(x.scopes) or next(filter(None, others), None)
-            self._nodes[name] = None if self._is_filling(name) else node
+            self._nodes[name] = None if x.opcode == "tuple" or self._is_filling(name) else node
         # XLA shares constants between lines. So the zeros of a tape go with what reads them.
         for name, x in reversed(list(instructions.items())):
             for operand in x.operands:
@@ -75,7 +82,7 @@ class Attribution:
         efforts: Shares = collections.defaultdict(float)
         for node in nodes:
             effort = 1 if node.op.control else effort_of(node)
-            efforts[node.source] += (effort + 1e-3) * self._runs.get(node, 1)
+            efforts[self._lines.get(node)] += (effort + 1e-3) * self._runs.get(node, 1)
         return efforts
 
     def _in_kernel(self, kernel: Expr) -> Shares:
@@ -127,8 +134,7 @@ class Attribution:
             elif not (
                 name in fused or x.opcode in _WITHOUT_MEMORY or "dynamic-update-slice" in opcodes
             ):
-                node = self._nodes[name]
-                total[node.source if node else None] += x.nbytes
+                total[self._lines.get(self._nodes[name])] += x.nbytes
         for node, nbytes in self._probe.scratch.items():
-            total[node.source if node else None] += nbytes
+            total[self._lines.get(node)] += nbytes
         return total

@@ -11,6 +11,7 @@ from defgrad.compiler.state import views
 from defgrad.compiler.state.outlines import Form, Outline, Role, fixed, is_atom, is_data
 from defgrad.flow.mutation.lasting import memory_of
 from defgrad.tracer import aliasing
+from defgrad.tracer.statics import Fields
 
 #: From (the number of a value, a position in its outline, the object there) to the form that the
 #: object must have if it is a `LOG`, or `FIXED` although it need not be.
@@ -70,3 +71,13 @@ class Inputs(Outline):
 
     def opaque(self, x: Any) -> Form:
         return Form(Role.UNREAD)
+
+    def watched(self, names: Sequence[str]) -> list[tuple[str, Any]]:
+        """What the traced code can read through the twins, besides data: classes and fixed objects."""
+        found = []
+        for x, (role, detail, _), name in zip(self.objects, self.forms, names, strict=True):
+            if role in (Role.FIXED, Role.NODE, Role.SHELL):
+                found.append((name, x if role is Role.FIXED else type(x)))
+            if role is Role.NODE and isinstance(detail[1], Fields):
+                found += [(f"{name}.{key}", value) for key, value in detail[1].statics.items()]
+        return found

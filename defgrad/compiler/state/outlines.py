@@ -19,7 +19,7 @@ from defgrad.lowering.foreign import is_jax_tracer
 from defgrad.tracer import tree
 from defgrad.tracer.intake import is_array
 from defgrad.tracer.reachability import is_plain
-from defgrad.tracer.statics import BY_VALUE, Fields, Static
+from defgrad.tracer.statics import BY_VALUE, Static
 
 
 class Role(enum.Enum):
@@ -60,10 +60,6 @@ def is_atom(x: Any) -> bool:
 
 def fixed(x: Any) -> Form:
     return Form(Role.FIXED, Static(x))
-
-
-def has_statics(form: Form) -> bool:
-    return form.role is Role.NODE and isinstance(form.detail[1], Fields)
 
 
 def _opened(x: Any) -> tuple[Form, Sequence[Any]] | None:
@@ -150,3 +146,22 @@ def built(
 
     while len(objects) < len(forms):
         yield value()
+
+
+def names_of(forms: Sequence[Form], labels: Sequence[str]) -> list[str]:
+    """The Python expression for each form, given those of the whole values."""
+    names, pending = [], list(reversed(labels))
+    for role, detail, count in forms:
+        names.append(name := pending.pop())
+        if role is Role.NODE:
+            steps = list(map(str, tree.keys_of(*detail, count)))  # type: ignore[call-arg]
+        elif role is Role.SHELL and isinstance(detail[1], tuple):
+            steps = [f"[{key!r}]" if detail[0] is dict else f".{key}" for key in detail[1]]
+        else:
+            steps = [".base" if role is Role.VIEW else f"[{i}]" for i in range(count)]
+        pending += (name + step for step in reversed(steps))
+    return names
+
+
+def data_names(forms: Sequence[Form], names: Sequence[str]) -> list[str]:
+    return [name for form, name in zip(forms, names, strict=True) if form.role is Role.DATA]

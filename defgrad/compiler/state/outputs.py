@@ -19,8 +19,6 @@ class Outputs(Outline):
         """By id, `twins` gives each input's position, and `lasting` holds the other old objects."""
         super().__init__()
         self._scope, self._twins, self._lasting = scope, twins, lasting
-        #: Where each of `data` is stored.
-        self.names: list[str] = []
         #: A traced value among them that the program cannot give back.
         self.lost: Array | None = None
 

@@ -13,7 +13,7 @@ from defgrad.compiler.cache.guards import same_value
 from defgrad.compiler.state import changes, views
 from defgrad.compiler.state.inputs import Inputs, is_log
 from defgrad.compiler.state.logs import Log, hooks_for
-from defgrad.compiler.state.outlines import Form, Role, built, fixed, has_statics
+from defgrad.compiler.state.outlines import Form, Role, built, data_names, fixed, names_of
 from defgrad.compiler.state.outputs import Outputs
 from defgrad.compiler.state.reasons import (
     OTHERS_STATE,
@@ -74,7 +74,7 @@ def _empty(places: Sequence[Place]) -> None:
 
 
 @contextlib.contextmanager
-def staged(roots: Sequence[Any], scope: Scope) -> Iterator[Stage]:
+def staged(roots: Sequence[tuple[str, Any]], scope: Scope) -> Iterator[Stage]:
     """Around an attempt in the outermost `scope`. It leaves all that `roots` reach as it was."""
     lessons = scope.trace.lessons
     least = max((x.change + 1 for x in lessons if isinstance(x, NeedsConcrete)), default=0)
@@ -105,13 +105,8 @@ class Stage:
         self._pinned = lasting.objects() if places else {}
         self._choices: dict[tuple[int, int], Form] = {}
         self._inputs = self._outlined(_SHARING in self._lessons)
-        self._watched = [
-            x if form.role is Role.FIXED else type(x)
-            for x, form in zip(self._inputs.objects, self._inputs.forms, strict=True)
-            if form.role in (Role.FIXED, Role.NODE, Role.SHELL)
-        ]
-        fields = (form.detail[1] for form in self._inputs.forms if has_statics(form))
-        self._watched += [x for names in fields for x in names.statics.values()]
+        self._names = names_of(self._inputs.forms, [place.label for place in places])
+        self._watched = self._inputs.watched(self._names)
         lasting.walk(self._watched)
         self._tallies: dict[Place, Any] = {}
         #: The NumPy arrays that are written with concrete values, and have no twins.
@@ -179,9 +174,9 @@ class Stage:
             place.set(value)
         self._mutated = list(mutated)
         self._twins = Twins()
-        for x, form, (number, _) in zip(objects, inputs.forms, inputs.paths, strict=True):
-            is_own = form.role not in (Role.FIXED, Role.SAME)
-            self._twins.add(x if is_own else None, self._places[number].label)
+        for x, form, name in zip(objects, inputs.forms, self._names, strict=True):
+            self._twins.add(None if form.role in (Role.FIXED, Role.SAME) else x, name)
+            staging.name([x] if form.role is Role.DATA else [], [name])
         for name, argument in mutated.values():
             self._twins.add_argument(argument, name)
 
@@ -254,7 +249,6 @@ class Stage:
             if trial.lost is None:
                 kept.append(store)
                 outputs.add(value)
-                outputs.names += [store.label] * (len(outputs.data) - len(outputs.names))
                 continue
             warn_at(
                 trial.lost._handles()[0]._value.source or user_source(),
@@ -304,7 +298,7 @@ class Stage:
         inputs, first = self._inputs, len(graph.params) - len(self._inputs.data)
         used = used_params(graph)[first:]
         params = [*graph.params[:first], *itertools.compress(graph.params[first:], used)]
-        names = self._twins.data_names(inputs.forms)
+        names = data_names(inputs.forms, self._names)
         state = State(
             self._places,
             inputs.forms,
@@ -317,7 +311,7 @@ class Stage:
             stores,
             outputs.forms,
             [x._weak for x in outputs.data],
-            outputs.names,
+            data_names(outputs.forms, names_of(outputs.forms, [x.label for x in stores])),
             self._watched,
         )
         return staging.Closure(Graph(params, graph.outputs, graph.effects), captures), state

@@ -78,7 +78,7 @@ class State:
     weak: list[bool]
     stored_names: list[str]
     #: What the guards must watch in the place of the places' values.
-    watched: list[Any]
+    watched: list[tuple[str, Any]]
 
     def __post_init__(self) -> None:
         LIVE.add(self)

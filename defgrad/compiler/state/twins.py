@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 from defgrad.compiler.state.logs import Log
-from defgrad.compiler.state.outlines import Form, Role
 from defgrad.compiler.state.stores import Action, Store, parts_of
 from defgrad.flow.mutation.places import Items, contents_of
 from defgrad.flow.mutation.snapshots import unchanged
@@ -60,9 +58,6 @@ class Twins:
             self.add(container, name)
         for leaf, path in zip(parts[count:], paths, strict=True):
             self.add(leaf if isinstance(leaf, Array) and is_array(leaf) else None, path)
-
-    def data_names(self, forms: Sequence[Form]) -> list[str]:
-        return [x for x, form in zip(self._labels, forms, strict=False) if form.role is Role.DATA]
 
     def holds_written(self, value: Any) -> bool:
         """Whether `value` is an array that was written in place, or holds one in tuples."""

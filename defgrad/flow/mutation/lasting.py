@@ -39,14 +39,15 @@ def memory_of(x: Any) -> Any:
 class Lasting(Snapshot):
     """A snapshot that accepts every change, since the changes are made again after each call."""
 
-    def __init__(self, roots: Iterable[Any], label: str) -> None:
-        super().__init__(roots, label)
+    def __init__(self, roots: Iterable[tuple[str, Any]], label: str) -> None:
+        super().__init__((), label)
         #: The ids of the objects that converted code was about to change.
         self._announced: set[int] = set()
         self._objects: dict[int, Any] = {}
         self._listed = 0
         #: What to call when traced control flow changes the size of a collection from outside.
         self.on_resizing: Callable[[Any], None] = lambda collection: None
+        self.walk(roots)
 
     def changing(self, target: Any, key: Any) -> None:
         super().changing(target, key)
@@ -57,9 +58,9 @@ class Lasting(Snapshot):
         if self.is_outer(collection):
             self.on_resizing(collection)
 
-    def walk(self, roots: Iterable[Any]) -> None:
+    def walk(self, roots: Iterable[tuple[str, Any]]) -> None:
         """Watch these too."""
-        self._reach.walk(("", root) for root in roots)
+        self._reach.walk(roots)
         self._take_snapshots()
 
     def objects(self) -> dict[int, Any]:
@@ -137,7 +138,7 @@ class Lasting(Snapshot):
 @contextlib.contextmanager
 def watched(function: Any, scope: Scope) -> Iterator[None]:
     """If the tracing of `function` in the outermost `scope` fails, undo its changes."""
-    lasting = scope.trace[Snapshots].whole = Lasting([function], scope.label)
+    lasting = scope.trace[Snapshots].whole = Lasting([("", function)], scope.label)
     try:
         yield
     except BaseException:

@@ -15,6 +15,7 @@ from defgrad.passes.driver import Rewrite, Site
 from defgrad.tracer import staging
 from defgrad.tracer.array import Array
 from defgrad.tracer.bind import bind
+from defgrad.tracer.scope import active_scope
 
 sink_products = Rewrite()
 
@@ -93,6 +94,7 @@ def _sink(site: Site, *operands: Array, **attrs: Any) -> list[Array] | None:
     for i, terms in sums.items():
         results[i] = start[i]
         for term in terms:
+            active_scope().source = term.product.source or site.node.source
             results[i] = results[i] + _summed_over_trips(
                 term, *(known[x] for x in term.product.inputs)
             )
