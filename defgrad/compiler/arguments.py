@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,6 +34,12 @@ class Names(NamedTuple):
 
     def __bool__(self) -> bool:
         return bool(self.positions or self.keywords)
+
+    @staticmethod
+    def of(places: Iterable[int | str]) -> Names:
+        given = list(places)
+        keywords = frozenset(x for x in given if isinstance(x, str))
+        return Names(frozenset(x for x in given if isinstance(x, int)), keywords)
 
     def holds(self, where: int | str) -> bool:
         return where in self.positions or where in self.keywords
@@ -100,11 +106,14 @@ class Arguments:
         "overlaps",
         "state",
         "structure",
+        "whole",
     )
 
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], static: Names) -> None:
         #: The caller's own objects, positional and by keyword.
         self.call = args, kwargs
+        #: The positions and keywords of those in `mutates=` that are static objects, with state.
+        self.whole: Container[int | str] = ()
         #: What the program that was found for the call has read of its state.
         self.state: Any = None
         #: `None` if the call has only positional arguments, none of them a container.
@@ -236,3 +245,10 @@ def _settled(x: Array) -> Array:
     if type(x._value) is np.ndarray and x._value.nbytes > SMALL_BYTES and x._alias is None:
         x._value = on_default_device(x._value)
     return x
+
+
+def is_python_integer(leaf: Any) -> bool:
+    """Whether tracing may specialise on `leaf`, if it needs its value."""
+    if isinstance(leaf, Array):
+        return leaf._weak and leaf.dtype.kind in "ib"
+    return isinstance(leaf, int | np.integer | np.bool_)

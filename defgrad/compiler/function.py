@@ -55,7 +55,9 @@ from defgrad.tracer.retracing import (
     NeedsBounds,
     NeedsCaptures,
     NeedsObjects,
+    NeedsWhole,
     Reason,
+    Retrace,
     retrying,
 )
 from defgrad.tracer.scope import outside_traces, state
@@ -92,10 +94,10 @@ class Function(Generic[_P, _R]):
         #: The instance, if this is a method. It is an argument that no transform sees.
         self._receiver: tuple[Any, ...] = ()
         self._static = self._donate = self._mutates = Names()
-        self._lost_writes: LostWrites | None = None
         self._varying: Varying = ()
         if isinstance(function, types.MethodType):
             self._root, self._receiver = function.__func__, (Static(function.__self__),)
+        self._lost_writes: LostWrites | None = LostWrites(self._root, False)
         self._transforms: tuple[Transform, ...] = ()
         self._may_pass_on = False
         self._traces = traces.Traces()
@@ -127,7 +129,13 @@ class Function(Generic[_P, _R]):
             return name
         if not (isinstance(known, Function) and known._root is self._root):
             known = self._root
-        settings = self._static, self._donate, self._varying, self._mutates, bool(self._lost_writes)
+        settings = (
+            self._static,
+            self._donate,
+            self._varying,
+            self._mutates,
+            self._lost_writes and self._lost_writes.is_defn,
+        )
         return _restore, (known, self._receiver, self._transforms, *settings)
 
     def _reaches(self) -> object:
@@ -160,10 +168,11 @@ class Function(Generic[_P, _R]):
     def _inline(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         given: dict[Any, Any] = dict([*enumerate(self._receiver + args), *kwargs.items()])
         kept = self._static.joined(self._mutates).joined(self._bound)
-        own = {k: x for k, x in given.items() if not kept.holds(k)}
         # A call works on copies, but `checkpoint` only changes what is stored.
-        if not (self._transforms and all(x.name == "checkpoint" for x in self._transforms)):
-            own = dict(zip(own, private_copy([*own.values()]), strict=True))
+        if self._transforms and all(x.name == "checkpoint" for x in self._transforms):
+            kept = Names.of(given)
+        own = {k: x for k, x in given.items() if not kept.holds(k)}
+        own = dict(zip(own, private_copy([*own.values()]), strict=True))
         passed = {k: x.value if isinstance(x, Static) else x for k, x in given.items()} | own
         positional = [passed.pop(i) for i in range(len(self._receiver + args))]
         return as_arrays(self._apply(self._root, kept, *positional, **passed))
@@ -171,7 +180,7 @@ class Function(Generic[_P, _R]):
     @property
     def _bound(self) -> Names:
         """The instance of a method that was bound before we got it. It is never taken apart."""
-        return Names(frozenset(i for i, x in enumerate(self._receiver) if isinstance(x, Static)))
+        return Names.of(i for i, x in enumerate(self._receiver) if isinstance(x, Static))
 
     def _guards(
         self, statics: list[tuple[str, Any]], passed: tuple[str, ...], recording: Recording
@@ -198,8 +207,13 @@ class Function(Generic[_P, _R]):
         with timed(f"Tracing {name}"), adopting():
             adopt(root)
             run, roots = functools.partial(self._apply, root, self._bound), [("", root), *statics]
-            mutated = self._mutated(*arguments.call)
+            mutated = {
+                k: x for k, x in self._mutated(*arguments.call).items() if k not in arguments.whole
+            }
             recording = record(run, arguments, labels, name, lessons, steady, roots, mutated)
+            if recording.state and recording.state.unsteady:
+                text = "an argument in `mutates=` grows, or changes a static value"
+                raise Retrace(*(NeedsWhole(text, where) for where in recording.state.unsteady))
             guards, captured = self._guards(statics, passed, recording)
         self._info.traces += 1
 
@@ -231,10 +245,14 @@ class Function(Generic[_P, _R]):
         captured = passed_on(self._root) if self._may_pass_on and not lessons else None
         call = self._receiver + args, kwargs
         all_kwargs = {**kwargs, KEYWORD: captured} if captured else kwargs
+        args = self._receiver + args
+        if whole := {x.where for x in lessons or () if isinstance(x, NeedsWhole)}:
+            args = tuple(Static(x) if i in whole else x for i, x in enumerate(args))
+            all_kwargs = {k: Static(x) if k in whole else x for k, x in all_kwargs.items()}
         if lessons and _OBJECTS in lessons:
             args, all_kwargs = with_whole_objects((args, all_kwargs))
-        arguments = Arguments(self._receiver + args, all_kwargs, self._static)
-        arguments.call = call
+        arguments = Arguments(args, all_kwargs, self._static)
+        arguments.call, arguments.whole = call, whole
         key = (
             settings_key(),
             state.grad_enabled,
@@ -444,13 +462,13 @@ def _restore(
     donate: Names,
     varying: Varying = (),
     mutates: Names | None = None,
-    warns: bool = False,
+    is_defn: bool | None = False,
 ) -> Function[..., Any]:
     result: Function[..., Any] = Function(getattr(known, "_root", known))
     result._receiver = tuple(Static(x.value) if isinstance(x, Static) else x for x in receiver)
     result._transforms, result._static, result._donate = transforms, static, donate
     result._varying, result._mutates = varying, mutates or Names()
-    result._lost_writes = LostWrites(result._root) if warns else None
+    result._lost_writes = None if is_defn is None else LostWrites(result._root, is_defn)
     return result
 
 
@@ -522,7 +540,7 @@ def defn(
         result._mutates = result._mutates.joined(named(result._root, mutates, "mutates"))
         result._lost_writes = None
     elif not isinstance(fn, Function):
-        result._lost_writes = LostWrites(result._root)
+        result._lost_writes = LostWrites(result._root, True)
     for name, _, _ in result._varying:
         if result._mutates.holds(name):
             raise ArgumentError(

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from defgrad.compiler import donation
-from defgrad.compiler.arguments import Arguments
+from defgrad.compiler.arguments import Arguments, is_python_integer
 from defgrad.compiler.cache.executables import Build, build_for
 from defgrad.compiler.debug.nans import raise_for_nans
 from defgrad.compiler.state.staging import Stage, last_resort, staged
@@ -86,12 +86,6 @@ class Recording(NamedTuple):
     state: State | None
 
 
-def _is_python_integer(leaf: Any) -> bool:
-    if isinstance(leaf, Array):
-        return leaf._weak and leaf.dtype.kind in "ib"
-    return isinstance(leaf, int | np.integer | np.bool_)
-
-
 def _log_promotions(graph: Graph) -> None:
     widened = [
         (node.source, node.inputs[0].type, node.type)
@@ -154,7 +148,7 @@ def record(
                     scope.trace[KnownIndices][i], leaves[i] = np.array(leaf), np.array(leaf)
                 else:
                     scope.trace[IndexArguments][param._value] = indices
-            elif _is_python_integer(leaf):
+            elif is_python_integer(leaf):
                 reason = NeedsInteger(f"the value of `{names[i]}` is needed", position, source=None)
                 if reason in lessons:
                     leaves[i] = leaf.item() if isinstance(leaf, Array) else leaf
@@ -265,16 +259,15 @@ class Program:
         return self._assumptions.lifting(error) or undone(self._rolled, error)
 
     @property
-    def can_repeat(self) -> bool:
-        """Whether a call leaves its arguments and all other objects as they were, but for its hooks."""
-        return not (self._donated or self.state)
+    def donated(self) -> tuple[int, ...]:
+        """The positions among the operands of those that outputs may reuse."""
+        return tuple(len(self.captures) + i for i in self._donated)
 
     def placement(self, buffers: Sequence[Any]) -> Placement:
         return (None,) * len(buffers) if self._is_anywhere else placement_of(buffers)
 
     def build(self, buffers: Sequence[Any]) -> Build:
-        donated = tuple(len(self.captures) + i for i in self._donated)
-        return build_for(self.graph, self.placement(buffers), donated)
+        return build_for(self.graph, self.placement(buffers), self.donated)
 
     def executable(self, buffers: Sequence[Any], info: CacheInfo) -> Executable:
         key = None if self._is_anywhere else placement_of(buffers)

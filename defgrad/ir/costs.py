@@ -9,7 +9,7 @@ from defgrad.ir import prim
 from defgrad.ir.duration import elements_touched
 from defgrad.ir.expr import Expr, Graph, graphs_in
 from defgrad.ir.ranges import Interval, most_trips, ranges_in, ranges_inside, whole_ranges
-from defgrad.ir.types import is_inexact
+from defgrad.ir.types import is_complex, is_inexact
 
 #: A greater bound on a loop's trips comes from the range of a dtype, and says nothing.
 _MOST_BELIEVED = 2**30
@@ -45,11 +45,14 @@ def flops_of(node: Expr) -> float:
     if not any(is_inexact(x.type.dtype) for x in node.inputs) or op.name in _NO_ARITHMETIC:
         return 0
     first = node.inputs[0].type
+    per_term = 8 if is_complex(first.dtype) else 2
     if op.elementwise or op.name in _FOLDS or op is prim.dot:
-        return elements_touched(node) * (2 if op is prim.dot else 1)
+        return elements_touched(node) * (per_term if op is prim.dot else 1)
     if op is prim.conv:
         kernel = node.inputs[1].type
-        return 2 * node.type.size * kernel.size / max(kernel.shape[attrs["axes"].kernel[0]], 1)
+        return (
+            per_term * node.type.size * kernel.size / max(kernel.shape[attrs["axes"].kernel[0]], 1)
+        )
     if op in _FACTORISATIONS:
         (n, m), (tall, square) = sorted(first.shape[-2:]), _FACTORISATIONS[op]
         return math.prod(first.shape[:-2]) * (tall * m + square * n) * n * n

@@ -138,9 +138,9 @@ def promote(buffer: NDArray[Any], name: str = "") -> NoReturn:
         raise Retrace(NeedsOwnArray("a NumPy array gets traced data", birth.site, birth.memory))
     raise TraceError(
         f"This would write traced data into the NumPy array {f'`{name}` ' if name else ''}of shape "
-        f"{buffer.shape}, which was not made by the traced code. What holds it cannot be given a "
-        "traced array: a library's object, a default, or an argument in `static=`. Keep it in a "
-        "variable, an attribute or a container. Or write to a copy, `x = dg.array(x)`."
+        f"{buffer.shape}, which was not made by the traced code. Only a `defn` can do that, and only "
+        "to a plain array in a variable, an attribute or a container: not in a library's object, a "
+        "default, or an argument in `static=`. Otherwise write to a copy, `x = dg.array(x)`."
     )
 
 

@@ -7,6 +7,7 @@ check, the marker is filled in with the value at run time.
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
@@ -59,6 +60,11 @@ def split_placeholders(text: str) -> tuple[list[str], list[tuple[Array, str]]]:
     made, parts = traced_state(Placeholders), _MARKER.split(text)
     made.unshown.difference_update(map(int, parts[1::2]))
     return parts[::2], [made.values[int(number)] for number in parts[1::2]]
+
+
+def filled_in(literals: Sequence[str], values: Sequence[NDArray[Any]], specs: Sequence[str]) -> str:
+    """The text that `split_placeholders` took apart, with these values."""
+    return "".join(map(str.__add__, literals, [*map(format_value, values, specs), ""]))
 
 
 def values_in(text: str) -> list[Array]:

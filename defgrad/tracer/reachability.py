@@ -160,7 +160,7 @@ class Reach:
         #: The globals that the code reads without spelling them.
         self.by_computed_name: set[str] = set()
         self._seen: dict[int, Any] = {}
-        self._seen_entries: set[tuple[int, str]] = set()
+        self._seen_entries: set[tuple[int, object]] = set()
         self._spelled: set[str] = set(_IMPLICIT | _REFLECTION if every_attribute else _IMPLICIT)
         self._owners: list[tuple[Any, str]] = []
         self._pending: collections.deque[tuple[str, Any]] = collections.deque()
@@ -350,8 +350,8 @@ class Reach:
                 if (
                     isinstance(slot, types.MemberDescriptorType)
                     and (everything or name in self._spelled)
-                    and (id(owner), name) not in self._seen_entries
+                    and (id(owner), slot) not in self._seen_entries
                 ):
-                    self._seen_entries.add((id(owner), name))
+                    self._seen_entries.add((id(owner), slot))
                     self.slots.append((owner, slot, f"{label}.{name}"))
                     self._pending.append((f"{label}.{name}", getattr(owner, name, None)))

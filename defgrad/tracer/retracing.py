@@ -59,6 +59,13 @@ class NeedsObjects(Reason):
 
 
 @dataclasses.dataclass(frozen=True)
+class NeedsWhole(Reason):
+    """An argument that the function changes must be a static object, and not be taken apart."""
+
+    where: int | str
+
+
+@dataclasses.dataclass(frozen=True)
 class NeedsOwnArray(Reason):
     """An expression of converted code must give one of our arrays in the place of NumPy's."""
 

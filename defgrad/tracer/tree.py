@@ -22,6 +22,7 @@ from defgrad.upcalls import runtime
 
 _T = TypeVar("_T")
 
+_HIDDEN = ("__", "_defgrad_")
 _SLOT = types.MemberDescriptorType
 PLAIN_LEAVES = frozenset({Array, np.ndarray, float, int, bool, complex, str})
 
@@ -140,7 +141,11 @@ def is_registered(kind: Any) -> bool:
 
 def attributes_of(instance: Any) -> dict[str, Any]:
     slots = [x for cls in type(instance).__mro__ for x in vars(cls).values() if type(x) is _SLOT]
-    filled = [x.__name__ for x in slots if x.__name__[:2] != "__" and hasattr(instance, x.__name__)]
+    filled = [
+        x.__name__
+        for x in slots
+        if not x.__name__.startswith(_HIDDEN) and hasattr(instance, x.__name__)
+    ]
     return {name: getattr(instance, name) for name in filled} | getattr(instance, "__dict__", {})
 
 

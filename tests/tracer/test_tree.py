@@ -173,6 +173,52 @@ def test_optax_trains_any_container_with_one_compilation(make):
     assert compiled.cache_info().traces == 1
 
 
+class Shuffled(Module):
+    def __init__(self):
+        self.w, self.order = np.eye(2, dtype="float32"), np.array([1, 0])
+
+    def __call__(self, x):
+        return (x @ self.w)[:, self.order]
+
+
+def labels(model):
+    return jax.tree.map(lambda x: "matrix" if x.ndim > 1 else "other", model)
+
+
+@pytest.mark.parametrize(
+    ("make", "optimiser"),
+    [
+        (head, optax.MultiSteps(optax.adam(0.01), 2)),
+        (head, optax.multi_transform({"matrix": optax.adam(0.01), "other": optax.sgd(0)}, labels)),
+        (Shuffled, optax.adam(0.01)),
+    ],
+)
+def test_optax_leaves_integers_alone_whatever_its_state_holds(make, optimiser):
+    run = types.SimpleNamespace(model=make(), state=dg.from_jax(optimiser.init)(make()))
+
+    def step():
+        gradient = dg.grad(loss)(run.model)
+        updates, run.state = dg.from_jax(optimiser.update)(gradient, run.state, run.model)
+        run.model = dg.tree.update(run.model, updates)
+
+    compiled = dg.defn(step)
+    for call in (compiled, compiled, compiled, compiled, step, step):
+        call()
+    for name in {"heads", "order"} & set(dir(run.model)):
+        assert np.array_equal(getattr(run.model, name), getattr(make(), name))
+    assert loss(run.model) < loss(make()) and compiled.cache_info().traces == 1
+
+
+def test_weights_that_a_registered_class_holds_statically_are_named():
+    model = Network()
+    model.extra = [types.SimpleNamespace(w=np.ones(2))]
+    with pytest.warns(RuntimeWarning, match=r"`Network.extra`.*tree\.register"):
+        dg.grad(loss)(model)
+    model.extra = model.__call__
+    with pytest.warns(RuntimeWarning, match="`Network.extra` is bound to the original"):
+        dg.grad(loss)(model)
+
+
 def test_jax_code_reads_the_fields_that_it_leaves_alone():
     @jax.jit
     def scaled(model):

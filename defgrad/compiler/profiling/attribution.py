@@ -55,8 +55,8 @@ class Attribution:
         self._nodes: dict[str, Expr | None] = {}
         for name, x in instructions.items():
             others = (self._nodes[other] for other in (*x.inside[-1:], *x.operands))
-            node = probe.tagged(x.scopes) or next(filter(None, others), None)
-            self._nodes[name] = None if x.opcode == "tuple" or self._is_filling(name) else node
+            found = probe.tagged(x.scopes) or next(filter(None, others), None)
+            self._nodes[name] = None if x.opcode == "tuple" or self._is_filling(name) else found
         # XLA shares constants between lines. So the zeros of a tape go with what reads them.
         for name, x in reversed(list(instructions.items())):
             for operand in x.operands:

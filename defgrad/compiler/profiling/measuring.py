@@ -5,10 +5,14 @@ from __future__ import annotations
 import collections
 import concurrent.futures
 import contextlib
+import math
 import statistics
 import threading
 import time
 from collections.abc import Callable, Container, Iterator
+from typing import Any, TypeVar
+
+import numpy as np
 
 from defgrad.compiler.arguments import Arguments
 from defgrad.compiler.cache.executables import Build, build_for
@@ -20,11 +24,14 @@ from defgrad.ir import Graph, prim
 from defgrad.ir.expr import graphs_in
 from defgrad.ir.prune import without_hooks
 from defgrad.lowering import instructions
-from defgrad.lowering.devices import on_default_device, wait_for
+from defgrad.lowering.devices import duplicate, on_default_device, wait_for
+from defgrad.lowering.foreign import is_jax_array
 from defgrad.lowering.native.probe import Probe
 from defgrad.source import Source
 from defgrad.tracer import tree
 from defgrad.tracer.array import Array
+
+_T = TypeVar("_T")
 
 #: Each measurement repeats the call for about this long.
 _SECONDS = 0.25
@@ -34,13 +41,14 @@ _WINDOWS = 16
 _lock = threading.Lock()
 
 
-def _median_seconds(call: Callable[[], object]) -> float:
-    call()
+def _median_seconds(call: Callable[[_T], object], given: Callable[[], _T]) -> float:
+    """That of `call(given())`, without the time of `given`."""
+    call(given())
     times: list[float] = []
     end = time.perf_counter() + _SECONDS
     while not times or time.perf_counter() < end:
-        start = time.perf_counter()
-        call()
+        argument, start = given(), time.perf_counter()
+        call(argument)
         times.append(time.perf_counter() - start)
     return statistics.median(times)
 
@@ -93,29 +101,47 @@ def profiled(
     if arguments.foreign:
         raise TraceError(f"`profile` runs `{program.name}`, so it needs arrays that have values.")
     graph, operands = without_hooks(program.graph), program.operands(arguments)
-    placement, probe = program.placement(operands), Probe()
-    plain = build_for(graph, placement).executable(program.name)[0]
-    probed = Build(graph, placement, (), probe)
+    placement, probe, donated = program.placement(operands), Probe(), program.donated
+    plain = build_for(graph, placement, donated).executable(program.name)[0]
+    probed = Build(graph, placement, donated, probe)
     executable, buffers = probed.executable(program.name)[0], list(map(on_default_device, operands))
     found = instructions.instructions_of(executable.hlo())
     measured: collections.Counter[str] = collections.Counter()
+    written = program.state.written_on_host(arguments.state) if program.state else []
+    copies = [x.copy() for x in written]
+
+    def spare(values: list[Any]) -> list[Any]:
+        """`values`, with a copy of each buffer on a device that a run would use up."""
+        copied = {i: duplicate(values[i]) for i in donated if is_jax_array(values[i])}
+        wait_for(list(copied.values()))
+        return [copied.get(i, x) for i, x in enumerate(values)]
+
+    def rehearse(values: list[Any]) -> None:
+        """Do the work of a call, on copies of what it would store to."""
+        prepare()
+        on_host = [i for i in donated if not is_jax_array(values[i])]
+        wait_for(plain([duplicate(x) if i in on_host else x for i, x in enumerate(values)]))
+        for copy, x in zip(copies, written, strict=True):
+            np.copyto(copy, x)
 
     with _lock:
-        running = _median_seconds(lambda: wait_for(plain(buffers)))
-        if graph is program.graph and program.can_repeat:
-            whole = _median_seconds(lambda: _finished(call()))
+        running = _median_seconds(lambda x: wait_for(plain(x)), lambda: spare(buffers))
+        if graph is program.graph and not (donated or program.state):
+            whole = _median_seconds(lambda _: _finished(call()), list)
         else:
-            whole = _median_seconds(lambda: wait_for(plain(program.operands(prepare()[1]))))
+            whole = _median_seconds(rehearse, lambda: spare(operands))
         events = min(_most_events(probed.optimised), running / _EVENT_SECONDS) + 50
-        runs = max(int(min(_SECONDS / running, _MOST_EVENTS / events)), 1)
+        runs = max(
+            int(min(_SECONDS / running, _MOST_EVENTS / events, 20 if donated else math.inf)), 1
+        )
         timing = instructions.timing(found, measured)
         if events > _MOST_EVENTS:
             runs = max(int(4 * _SECONDS / running), 1)
             timing = _in_windows(found, measured, runs * running)
-        wait_for(executable(buffers))
+        wait_for(executable(spare(buffers)))
         with timing, probe.sampling():
             for _ in range(runs):
-                wait_for(executable(buffers))
+                wait_for(executable(spare(buffers)))
 
     attribution = Attribution(probed.optimised, found, probe)
     seconds = attribution.seconds(measured, min(running, whole))

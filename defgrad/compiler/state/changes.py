@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import gc
+import types
 from typing import Any
 
 import numpy as np
@@ -13,9 +15,16 @@ from defgrad.compiler.state.stores import LIVE, Action
 from defgrad.flow.mutation.lasting import Buffer, Lasting, memory_of
 from defgrad.flow.mutation.places import Items, Place
 from defgrad.flow.mutation.snapshots import unchanged
-from defgrad.tracer.array import is_traced
-from defgrad.tracer.reachability import Reach
+from defgrad.flow.mutation.uses import Uses
+from defgrad.source import user_source, warn_at
+from defgrad.tracer.array import Array, is_traced
+from defgrad.tracer.placeholders import values_in
+from defgrad.tracer.reachability import Reach, is_plain
 from defgrad.tracer.retracing import Lessons, Reason
+from defgrad.tracer.scope import Scope
+
+_DEEPEST_SEARCHED, _WIDEST_SEARCHED = 3, 1000
+_NOT_SEARCHED = (type, types.ModuleType, types.FunctionType, Array)
 
 
 def _needs_state(place: Place, change: Change) -> NeedsState:
@@ -61,7 +70,9 @@ def change_of(place: Place, old: Any, lasting: Lasting) -> Change:
         for x, _ in Reach([("", new)], every_attribute=True, skipped=lasting.objects()).arrays
     ):
         return Change.TRACED
-    is_number = all(isinstance(x, int | float | np.number) for x in (old, new))
+    if any(type(x) is str and values_in(x) for x in (new[len(old) :] if is_longer else [new])):
+        return Change.TRACED
+    is_number = all(isinstance(x, int | np.integer) for x in (old, new))
     return Change.TALLY if is_longer or (is_number and type(old) is not bool) else Change.CONCRETE
 
 
@@ -76,3 +87,20 @@ def lessons_from(
             return reasons
     is_flag = type(old) is bool and change is not Change.TRACED
     return [_needs_state(place, change)] if _is_worth_tracing(place, old) and not is_flag else []
+
+
+def warn_of_leftovers(lasting: Lasting, scope: Scope) -> None:
+    """Look for traced values in the objects of libraries from outside that the code has used."""
+    for x in scope.trace[Uses].objects.values():
+        parts = [x] if lasting.has_seen(x) and not (is_plain(x) or callable(x)) else []
+        for _ in range(_DEEPEST_SEARCHED):
+            parts = gc.get_referents(*(y for y in parts if not isinstance(y, _NOT_SEARCHED)))[
+                -_WIDEST_SEARCHED:
+            ]
+            if left := [y for y in parts if isinstance(y, Array) and y._scope is scope]:
+                warn_at(
+                    left[0]._value.source or user_source(),
+                    f"A traced value is left in `{lasting.label_of(x)}`, a {type(x).__name__}, which "
+                    "cannot be given the real one. Use a list, or hand it over with `dg.hook`.",
+                )
+                break

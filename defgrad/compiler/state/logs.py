@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from defgrad.compiler.state.reasons import NeedsHooks
 from defgrad.flow.hooks import hook
 from defgrad.flow.mutation import snapshots
 from defgrad.flow.mutation.unread import Unread
+from defgrad.ops.core.effects import with_text_later
+from defgrad.tracer.placeholders import split_placeholders
 from defgrad.tracer.retracing import Reason, Retrace
 from defgrad.tracer.scope import Kind, Scope, state
 
@@ -21,6 +23,14 @@ def _runs_once(scope: Scope | None) -> bool:
     while scope is not None and scope.kind is Kind.FUNCTION and not scope.repeats:
         scope = scope.parent
     return scope is None
+
+
+def later(value: Any, use: Callable[[Any], object], key: object) -> None:
+    """Call `use(value)` when the program runs."""
+    if type(value) is str:
+        with_text_later(value, use, "store", key)
+    else:
+        hook(value, use)
 
 
 class Log(Unread):
@@ -41,8 +51,10 @@ class Log(Unread):
         if scope is None:
             original.append(item)
         elif hooks_for(original) in scope.trace.lessons:
-            hook(item, original.append)
+            later(item, original.append, ("append", id(original)))
         elif _runs_once(scope):
+            # The integers in a text are then known to be for show.
+            split_placeholders(item if type(item) is str else "")
             snapshots.changing(self._pending).append(item)
         else:
             raise Retrace(hooks_for(original))

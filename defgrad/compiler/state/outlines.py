@@ -30,6 +30,8 @@ class Role(enum.Enum):
     #: A container that is made from its children, and one that is made first and then filled.
     NODE = enum.auto()
     SHELL = enum.auto()
+    #: A string into which its children are formatted.
+    TEXT = enum.auto()
     #: The object at an earlier position of this outline, and one of the program's inputs.
     SAME = enum.auto()
     INPUT = enum.auto()

@@ -10,6 +10,7 @@ from defgrad.compiler.state.outlines import Form, Outline, Role, fixed, is_atom
 from defgrad.flow.mutation.lasting import memory_of
 from defgrad.tracer.array import Array, is_traced
 from defgrad.tracer.intake import is_array
+from defgrad.tracer.placeholders import split_placeholders, values_in
 from defgrad.tracer.reachability import Reach
 from defgrad.tracer.scope import Scope
 
@@ -32,6 +33,10 @@ class Outputs(Outline):
                 opened = x._opened()
                 return Form(Role.NODE, (type(opened), None), len(opened)), opened
             return (Form(Role.DATA), ()) if type(x) is Array or self.lost is not None else None
+        if type(x) is str and values_in(x):
+            literals, fields = split_placeholders(x)
+            detail = literals, [spec for _, spec in fields]
+            return Form(Role.TEXT, detail, len(fields)), [value for value, _ in fields]
         if is_atom(x) or id(memory_of(x)) in self._lasting:
             return fixed(x), ()
         return (Form(Role.COPY, copy.copy(x)), ()) if is_array(x) else None

@@ -12,7 +12,7 @@ from defgrad.tracer.retracing import Lessons, Reason
 class Change(enum.IntEnum):
     """What a place was seen to be given."""
 
-    #: Another Python number, or one more concrete item at the end of a list.
+    #: Another integer, or one more concrete item at the end of a list.
     TALLY = 0
     CONCRETE = 1
     TRACED = 2
@@ -52,6 +52,13 @@ class NeedsItself(StateReason):
     place: Place
     #: Its position in the outline of that value.
     offset: int
+
+
+@dataclasses.dataclass(frozen=True)
+class NeedsDeferring(StateReason):
+    """An attribute has no value on some paths, so hooks must make the stores to it."""
+
+    place: Place
 
 
 @dataclasses.dataclass(frozen=True)

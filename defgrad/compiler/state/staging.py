@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from defgrad.compiler.arguments import is_python_integer
 from defgrad.compiler.cache.guards import same_value
 from defgrad.compiler.state import changes, views
 from defgrad.compiler.state.inputs import Inputs, is_log
-from defgrad.compiler.state.logs import Log, hooks_for
+from defgrad.compiler.state.logs import Log, hooks_for, later
 from defgrad.compiler.state.outlines import Form, Role, built, data_names, fixed, names_of
 from defgrad.compiler.state.outputs import Outputs
 from defgrad.compiler.state.reasons import (
     OTHERS_STATE,
     Change,
     NeedsConcrete,
+    NeedsDeferring,
     NeedsItself,
     NeedsLog,
     NeedsSharing,
@@ -30,20 +33,20 @@ from defgrad.errors import TraceError
 from defgrad.flow.control.outcomes import Pending
 from defgrad.flow.mutation.lasting import Buffer, Lasting, memory_of
 from defgrad.flow.mutation.places import UNSET, Items, Place
-from defgrad.flow.mutation.snapshots import Snapshots
+from defgrad.flow.mutation.snapshots import Keeper, Snapshots
 from defgrad.flow.mutation.unread import Unread
 from defgrad.ir import Graph, Type, prim
 from defgrad.ir.prune import prune, used_params, without_effects
 from defgrad.ir.types import as_dtype
 from defgrad.source import user_source, warn_at
-from defgrad.tracer import doubts, staging
+from defgrad.tracer import doubts, staging, tree
 from defgrad.tracer.aliasing import Writes
 from defgrad.tracer.array import Array
 from defgrad.tracer.concreteness import IntegerArguments
 from defgrad.tracer.intake import Borrowed
 from defgrad.tracer.retracing import Lessons, Reason, Retrace
 from defgrad.tracer.scope import Scope
-from defgrad.tracer.statics import Static
+from defgrad.tracer.statics import Fields, Static
 
 _SHARING = NeedsSharing("arrays in the state share memory", source=None)
 _TALLIES = NeedsConcrete("it only keeps tallies", Change.TALLY, source=None)
@@ -66,6 +69,17 @@ def emptied(places: Sequence[Place]) -> Iterator[list[Any]]:
     finally:
         for place, value in zip(places, values, strict=True):
             place.set(value)
+
+
+def _has_drifted(old: tree.Structure, new: tree.Structure) -> bool:
+    """Whether a list in `old` has grown, or a static attribute has another value."""
+    if old.kind is not new.kind:
+        return False
+    if old.kind is list and len(new.children) > len(old.children):
+        return True
+    if isinstance(old.extra, Fields) and old.extra[:] == new.extra[:] and old.extra != new.extra:
+        return True
+    return any(map(_has_drifted, old.children, new.children))
 
 
 def _empty(places: Sequence[Place]) -> None:
@@ -93,7 +107,7 @@ def staged(roots: Sequence[tuple[str, Any]], scope: Scope) -> Iterator[Stage]:
     stage.keep_tallies()
 
 
-class Stage:
+class Stage(Keeper):
     def __init__(
         self, lasting: Lasting, scope: Scope, places: list[Place], values: list[Any], least: int
     ) -> None:
@@ -111,7 +125,9 @@ class Stage:
         self._tallies: dict[Place, Any] = {}
         #: The NumPy arrays that are written with concrete values, and have no twins.
         self._written: dict[int, Any] = {}
-        scope.trace[Snapshots].whole, lasting.on_resizing = lasting, self._before_resizing
+        self._identified: dict[int, Any] = {}
+        self._deferred = {x.place for x in self._lessons if isinstance(x, NeedsDeferring)}
+        scope.trace[Snapshots].whole, scope.trace[Snapshots].keeper = lasting, self
         scope.trace[Writes].announce = self._before_write  # type: ignore[method-assign]
 
     def _itself(self, number: int, offset: int) -> NeedsItself:
@@ -136,8 +152,29 @@ class Stage:
         if new := [x for x in reasons if x not in self._lessons]:
             raise Retrace(*new)
 
-    def _before_resizing(self, items: Any) -> None:
-        self._learn(changes.logging(self._lasting, items, Change.TRACED))
+    def resizing(self, collection: Any) -> None:
+        if self._lasting.is_outer(collection):
+            self._learn(changes.logging(self._lasting, collection, Change.TRACED))
+
+    def unjoinable(self, place: Place) -> None:
+        if self._lasting.is_only_assigned(place):
+            self._learn([NeedsDeferring(f"`{place.label}` is set on only some paths", place)])
+
+    def takes_over(self, owner: Any, name: str, value: Any) -> bool:
+        if (
+            not self._deferred
+            or Place(getattr(owner, "__dict__", None), name, "") not in self._deferred
+        ):
+            return False
+        later(value, functools.partial(setattr, owner, name), ("set", id(owner), name))
+        return True
+
+    def identity(self, x: Any) -> int:
+        """A twin has that of its original, as state is often kept in a dict under `id(weight)`."""
+        position = self._twins.positions.get(id(x), len(self._names))
+        if position >= len(self._names):
+            return id(x)
+        return id(self._identified.setdefault(position, self._inputs.objects[position]))
 
     def _before_write(self, array: Any, is_traced: bool) -> None:
         memory, change = memory_of(array), Change.TRACED if is_traced else Change.CONCRETE
@@ -164,15 +201,17 @@ class Stage:
                 return (Log if role is Role.LOG else Unread)(x, reason)
             (shape, dtype), weak = next(kinds)
             param = staging.parameter(Type(shape, as_dtype(dtype)), weak)
-            if not shape and param.dtype.kind in "iub":
+            if is_python_integer(x):
                 scope.trace[IntegerArguments][param._value] = reason
             return param
 
         objects: list[Any] = []
+        if mutated and not self._places:
+            self._pinned = self._lasting.objects()
         self._installed = list(built(inputs.forms, twin, objects))
         for place, value in zip(self._places, self._installed, strict=True):
             place.set(value)
-        self._mutated = list(mutated)
+        self._mutated = {where: (x, tree.flatten(x)[1]) for where, (_, x) in mutated.items()}
         self._twins = Twins()
         for x, form, name in zip(objects, inputs.forms, self._names, strict=True):
             self._twins.add(None if form.role in (Role.FIXED, Role.SAME) else x, name)
@@ -253,8 +292,8 @@ class Stage:
             warn_at(
                 trial.lost._handles()[0]._value.source or user_source(),
                 f"`{store.label}` keeps its old value. It was given a traced value that cannot leave "
-                "the trace: one of many, as under `vmap`, or one inside a function or a library's "
-                "object. Return the arrays, and store those.",
+                "the trace: one of many, as under `vmap`; one from a derivative rule; or one inside a "
+                "function or a library's object. Return the arrays, and store those.",
             )
         return kept, outputs
 
@@ -281,9 +320,12 @@ class Stage:
     def close(self, results: list[Array]) -> tuple[staging.Closure, State | None]:
         """The graph that gives `results` and then the stored data, and how to run it."""
         stores, outputs = self._outputs(self._stores())
+        changes.warn_of_leftovers(self._lasting, self._scope)
         arrays = results + outputs.data
-        if self._places and self._only_keeps_tallies(
-            staging.close(self._scope, arrays).graph, len(results)
+        if (
+            self._places
+            and results
+            and self._only_keeps_tallies(staging.close(self._scope, arrays).graph, len(results))
         ):
             self._learn([_TALLIES])
         for x in outputs.data:
@@ -306,8 +348,14 @@ class Stage:
             self._pinned,
             self._choices,
             self._writes or _SHARING in self._lessons,
+            self._identified,
             [name if flag else None for name, flag in zip(names, used, strict=True)],
-            self._mutated,
+            list(self._mutated),
+            [
+                where
+                for where, (x, was) in self._mutated.items()
+                if _has_drifted(was, tree.flatten(x)[1])
+            ],
             stores,
             outputs.forms,
             [x._weak for x in outputs.data],

@@ -17,10 +17,12 @@ from defgrad.compiler.arguments import Arguments
 from defgrad.compiler.state.inputs import Inputs, is_log
 from defgrad.compiler.state.outlines import Form, Role, built, fixed
 from defgrad.errors import ArgumentError, TraceError
+from defgrad.flow.mutation.lasting import memory_of
 from defgrad.flow.mutation.places import Items, Place
 from defgrad.source import user_source, warn_at
 from defgrad.tracer import aliasing, tree
 from defgrad.tracer.array import Array
+from defgrad.tracer.placeholders import filled_in
 
 
 class Action(enum.Enum):
@@ -68,10 +70,14 @@ class State:
     pinned: dict[int, Any]
     choices: dict[tuple[int, int], Form]
     writes: bool
+    #: By position, the inputs whose `id` the function took.
+    identified: dict[int, Any]
     #: For each array or number among them, its name if the graph takes it.
     names: list[str | None]
     #: The position or the keyword of each argument in `mutates=`.
     mutated: list[int | str]
+    #: Those of them whose structure would select another trace at every call.
+    unsteady: list[int | str]
     #: The writes come first. Each has one value in `stored`, whose data are the graph's last outputs.
     stores: list[Store]
     stored: list[Form]
@@ -81,6 +87,7 @@ class State:
     watched: list[tuple[str, Any]]
 
     def __post_init__(self) -> None:
+        self._warned: set[int] = set()
         LIVE.add(self)
 
     def targets(self, action: Action) -> list[Any]:
@@ -94,6 +101,11 @@ class State:
                     inputs.objects[i] for i in self.targets(Action.WRITE) if i < len(self.forms)
                 ]
         return []
+
+    def written_on_host(self, reading: Reading) -> list[Any]:
+        """The NumPy arrays that a call copies its results to."""
+        written = (reading.objects[i] for i in self.targets(Action.WRITE))
+        return [x for x in written if isinstance(x, np.ndarray)]
 
     def _choice(self, number: int, offset: int, x: Any) -> Form | None:
         form = self.choices.get((number, offset))
@@ -109,6 +121,8 @@ class State:
         """The state now, if the program is right for it."""
         inputs = self._inputs()
         if inputs.forms != self.forms or inputs.arguments.kinds != self.kinds:
+            return None
+        if any(inputs.objects[i] is not x for i, x in self.identified.items()):
             return None
         given = [part for where in self.mutated for part in parts_of(arguments.given(where))]
         buffers = list(itertools.compress(inputs.arguments.buffers, self.names))
@@ -150,11 +164,24 @@ class State:
                         f"The function writes to `{label}`, but this {type(x).__name__} cannot be "
                         "changed in place. Pass `dg.asarray` of it, or return the new array."
                     )
+        if self.mutated:
+            self._warn_if_captured(reading, [x for x in self.stores if x.action is Action.WRITE])
         for i, j in aliasing.overlapping([x for x, _ in written]) if self.mutated else ():
             if not (written[i][0] is written[j][0] and arguments.overlaps):
                 raise ArgumentError(
                     f"The function writes to both `{written[i][1]}` and `{written[j][1]}`, which "
                     "share memory. Pass a copy of one."
+                )
+
+    def _warn_if_captured(self, reading: Reading, writes: list[Store]) -> None:
+        for _, position, label in writes:
+            key = id(memory_of(reading.objects[position]))
+            if position >= len(self.forms) and key in self.pinned and key not in self._warned:
+                self._warned.add(key)
+                warn_at(
+                    user_source(),
+                    f"The function writes to its argument `{label}`, and has also captured that array. "
+                    "By its other name it has the old contents until the call ends. Use one name.",
                 )
 
     def commit(self, reading: Reading, outputs: Sequence[Array]) -> None:
@@ -163,6 +190,8 @@ class State:
 
         def leaf(position: int, children: list[Any]) -> Any:
             role, detail, _ = self.stored[position]
+            if role is Role.TEXT:
+                return filled_in(detail[0], [np.asarray(x) for x in children], detail[1])
             if role is not Role.DATA:
                 return objects[detail] if role is Role.INPUT else copy.copy(detail)
             x = next(remaining)

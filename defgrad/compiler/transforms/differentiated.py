@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 from defgrad.compiler.subgraphs import Shared, private_copy, trace_subgraph
-from defgrad.compiler.transforms.zero_gradients import warn_if_zero
+from defgrad.compiler.transforms.missed_weights import holds_weights, warn_of_missed_weights
+from defgrad.compiler.transforms.zero_gradients import warn_if_remembered, warn_if_zero
 from defgrad.errors import ArgumentError, DTypeError, GradError, ShapeError
 from defgrad.grad.masks import Layout, Presence
 from defgrad.ir import Type
@@ -21,12 +22,10 @@ from defgrad.ops.core.padded import (
     traced_lengths,
     trimmed,
 )
-from defgrad.source import user_source, warn_at
 from defgrad.tracer import tree
 from defgrad.tracer.array import Array
 from defgrad.tracer.intake import from_foreign, is_array
 from defgrad.tracer.promotion import default_dtype
-from defgrad.tracer.reachability import is_plain
 
 Argnums: TypeAlias = int | tuple[int, ...]
 #: What `traced_lengths` gives.
@@ -111,13 +110,13 @@ class Differentiated:
             if isinstance(leaf, Shared):
                 leaf.refuse("differentiated")
         self._flags = [is_differentiable(leaf) for leaf in self._leaves]
-        _warn_of_unregistered(self._leaves, self._structure)
         floats = [from_foreign(x) for x in itertools.compress(self._leaves, self._flags)]
         self.inputs = [filled(x, 0) for x in floats]
         self.input_lengths = list(map(traced_lengths, floats))
         if name in ("grad", "jacobian"):
             for position, argument in zip(positions, chosen, strict=True):
                 _require_floats(argument, position, name)
+        warn_of_missed_weights(self._leaves, self._structure)
 
         def run(params: list[Array]) -> Any:
             remaining = map(trimmed, params, self.input_lengths)
@@ -148,6 +147,10 @@ class Differentiated:
         self.value_statics = self._results.statics[:n_leaves]
         #: The types of the arrays in the value. They come first among the graph's outputs.
         self.value_types = self.graph.out_types[: sum(x is None for x in self.value_statics)]
+        if self._escapes:
+            warn_if_remembered(
+                self.graph, len(self.value_types), len(self.weak_outputs), len(self.captures)
+            )
         if name in ("grad", "jacobian"):
             counts = (sum(map(is_differentiable, tree.leaves(x))) for x in chosen)
             edges = itertools.pairwise(itertools.accumulate(counts, initial=len(self.captures)))
@@ -218,29 +221,6 @@ class Slots:
         )
 
 
-def _holds_floats(instance: Any, seen: set[int]) -> bool:
-    """Whether `instance` is of a class of the user's, and has float arrays among its attributes."""
-    if not is_plain(instance) or isinstance(instance, type) or id(instance) in seen:
-        return False
-    seen.add(id(instance))
-    return any(
-        (is_differentiable(x) and not isinstance(x, float | complex)) or _holds_floats(x, seen)
-        for x in tree.leaves(tree.attributes_of(instance))
-    )
-
-
-def _warn_of_unregistered(leaves: Sequence[Any], structure: tree.Structure) -> None:
-    found = [i for i, x in enumerate(leaves) if not is_array(x) and _holds_floats(x, set())]
-    if found and any(map(is_differentiable, leaves)):
-        name = type(leaves[found[0]]).__name__
-        warn_at(
-            user_source(),
-            f"The `{name}` at `{tree.paths(structure, 'argument')[found[0]]}` holds float arrays, "
-            f"but it is not a container, so they get no derivative. Decorate `{name}` with "
-            "`@dg.tree.register`. If they are meant to stay fixed, pass it as another argument.",
-        )
-
-
 def _require_floats(argument: Any, position: int, name: str) -> None:
     leaves = tree.leaves(argument)
     if leaves and not any(map(is_differentiable, leaves)):
@@ -249,7 +229,7 @@ def _require_floats(argument: Any, position: int, name: str) -> None:
             filled(from_foreign(first), 0)._type if is_array(first) else f"a {type(first).__name__}"
         )
         way_out = "Convert it with `x.astype(float)`"
-        if _holds_floats(first, set()):
+        if holds_weights(first):
             way_out = "Decorate its class with `@dg.tree.register`"
         raise DTypeError(
             f"`{name}` needs floats to differentiate, but argument {position} holds {shown}. "

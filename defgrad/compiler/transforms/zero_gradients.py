@@ -1,4 +1,4 @@
-"""The warning for a value that depends on an argument only through comparisons, as in a bisection."""
+"""The warnings for gradients that are zero because of a bisection's comparisons, or of a cache."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from defgrad.ir import Expr, Graph, prim
 from defgrad.ir.dataflow import output_sources, spread, to_mask, union
 from defgrad.ir.expr import PRIMITIVES, graphs_in
 from defgrad.ir.prune import prune
+from defgrad.ir.storage import origins
 from defgrad.ops.core import basic
 from defgrad.passes.driver import Rewrite, Site
 from defgrad.source import Source, user_source, warn_at
@@ -56,3 +57,29 @@ def warn_if_zero(graph: Graph, n_values: int, params: range, what: str) -> None:
             "equation, return `dg.implicit(solution, residual)`. If zero is meant, wrap the argument "
             "in `dg.stop_grad`.",
         )
+
+
+def warn_if_remembered(graph: Graph, n_values: int, n_results: int, n_captures: int) -> None:
+    """Warn if a branch chooses between computing the value and taking what an earlier call stored.
+
+    The parameters after the captures are differentiated, and the outputs after the results are stored.
+    """
+    inputs = to_mask([i >= n_captures for i in range(len(graph.params))])
+    sources = output_sources(graph, True)
+    needed = union(sources[:n_values])
+    positions = {param: i for i, param in enumerate(graph.params[:n_captures])}
+    for stored, own in zip(graph.outputs[n_results:], sources[n_results:], strict=True):
+        node = stored.inputs[0] if stored.op is prim.get else stored
+        if node.op is not prim.cond or not own & inputs:
+            continue
+        kept = (origins(x, False)[stored.attrs["index"]] for x in node.attrs["branches"])
+        olds = (positions.get(node.inputs[1 + i]) for i in kept if i is not None)
+        is_read = any(i is not None and needed >> i & 1 for i in olds)
+        if is_read and (node.source, "") not in _warned:
+            _warned.add((node.source, ""))
+            warn_at(
+                node.source or user_source(),
+                "On one path from this line, the value comes from what an earlier call stored. That is "
+                "a constant now, so its gradient is zero. If it is a cache, differentiate the function "
+                "that it caches instead.",
+            )

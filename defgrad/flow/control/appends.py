@@ -49,7 +49,7 @@ class Appends:
         """At the end of a trip, take the new items out of each list that the body never reads."""
         self._added = []
         for target, length in snapshots.active()[-1].only_appended_to() if outcome is None else ():
-            snapshots.before_resizing(target)
+            snapshots.keeper().resizing(target)
             lesson = growing.lesson_for(target, target)
             if lesson and self._trips * _size(target[length:]) > _MOST_UNSTACKED:
                 raise Retrace(lesson)

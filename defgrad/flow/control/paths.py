@@ -9,6 +9,7 @@ from defgrad.errors import Error, TraceError
 from defgrad.flow.control.merging import Form, Frozen, Wording, freeze, name_of, unify
 from defgrad.flow.control.outcomes import Gap, Outcome, Pending
 from defgrad.flow.mutation.places import UNSET, Place, Temporary, Variable
+from defgrad.flow.mutation.snapshots import keeper
 from defgrad.tracer.aliasing import Stale
 from defgrad.tracer.scope import active_scope, state, traced_state
 
@@ -77,6 +78,7 @@ def join(
             break
         except Error as mismatch:
             if not isinstance(place, Variable):
+                keeper().unjoinable(place)
                 # Python would not raise this, so no handler may take it for its own.
                 traced_state(Pending).escaped[active_scope()] = mismatch
                 raise
@@ -93,6 +95,7 @@ def join(
         "no value afterwards. Give it a value before that."
     )
     if not isinstance(place, Variable):
+        keeper().unjoinable(place)
         raise error
     return Joined(form, values, Gap(gap, error))
 

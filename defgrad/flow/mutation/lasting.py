@@ -45,18 +45,12 @@ class Lasting(Snapshot):
         self._announced: set[int] = set()
         self._objects: dict[int, Any] = {}
         self._listed = 0
-        #: What to call when traced control flow changes the size of a collection from outside.
-        self.on_resizing: Callable[[Any], None] = lambda collection: None
         self.walk(roots)
 
     def changing(self, target: Any, key: Any) -> None:
         super().changing(target, key)
         if self.has_seen(target):
             self._announced.add(id(target))
-
-    def resizing(self, collection: Any) -> None:
-        if self.is_outer(collection):
-            self.on_resizing(collection)
 
     def walk(self, roots: Iterable[tuple[str, Any]]) -> None:
         """Watch these too."""
@@ -84,6 +78,12 @@ class Lasting(Snapshot):
             return False
         is_read = id(place.holder) not in self._attributes or place.key in self._reach.read
         return is_read and any(place.holder is x for x, _, _ in self._collections)
+
+    def is_only_assigned(self, place: Place) -> bool:
+        """Whether `place` is an attribute from outside that the code never reads."""
+        self.open_all()
+        is_attribute = id(place.holder) in self._attributes
+        return is_attribute and not (self._reach.reflects or place.key in self._reach.read)
 
     def keep(self, buffer: NDArray[Any]) -> None:
         """`buffer` is about to be written, and may be too large to have been copied."""

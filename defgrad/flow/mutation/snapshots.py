@@ -189,12 +189,12 @@ class Snapshot:
         return {self._item(collection, name, i): was for i, (was, now) in pairs if was is not now}
 
     def _resized(self, collection: Any, name: str, old: Sequence[Any] = ()) -> TraceError:
-        before_resizing(collection)
+        keeper().resizing(collection)
         error = TraceError(
             f"The {type(collection).__name__} `{name}` changes size in {self.label}, so its size "
             "would depend on the data. That works only for a list that the traced code makes, and "
-            "whose items are alike: numbers, arrays of one shape, or tuples of those; or for one from "
-            "outside that it only appends to. Otherwise allocate an array first, and fill it:\n"
+            "whose items are alike: numbers, arrays of one shape, or tuples of those. A `defn` may "
+            "also append to a list from outside. Otherwise allocate an array first, and fill it:\n"
             f"    {name} = dg.zeros(n)  ...  {name}[i] = value    instead of  {name}.append(value)"
         )
         lesson = isinstance(collection, list) and growing.lesson_for(collection, collection or old)
@@ -210,9 +210,6 @@ class Snapshot:
             if type(c) in (list, Collected) and len(c) > length
             if type(c) is Collected or self._reach.is_only_added_to(c)
         ]
-
-    def resizing(self, collection: Any) -> None:
-        """Traced control flow has changed the size of `collection`."""
 
     def _note_order(self, collection: dict[Any, Any], old_keys: list[Any]) -> None:
         keys = list(collection)
@@ -269,11 +266,33 @@ class Snapshot:
         scope.writes.clear()
 
 
+class Keeper:
+    """Is told of what traced control flow cannot do to an object, in case that outlives the trace.
+
+    The compiler has a subclass, which then traces again in another way.
+    """
+
+    def resizing(self, collection: Any) -> None:
+        """A branch or a loop has changed the size of `collection`."""
+
+    def unjoinable(self, place: Place) -> None:
+        """`place` has no value on some path, or one that does not fit the others."""
+
+    def takes_over(self, owner: Any, name: str, value: Any) -> bool:
+        """An attribute is about to be set. Whether that has been done in some other way."""
+        return False
+
+    def identity(self, x: Any) -> int:
+        """`id(x)`."""
+        return id(x)
+
+
 class Snapshots(list[Snapshot]):
     """Those of the branches and loops that are being traced, outermost first."""
 
-    #: That of the whole function, if its stores are watched.
+    #: That of the whole function, and what decides how its stores are kept.
     whole: Snapshot | None = None
+    keeper = Keeper()
 
 
 def active() -> Sequence[Snapshot]:
@@ -285,10 +304,8 @@ def _all() -> list[Snapshot]:
     return [stack.whole, *stack] if stack.whole else stack
 
 
-def before_resizing(collection: Any) -> None:
-    """If `collection` outlives the trace, this traces again with something in its place."""
-    if whole := traced_state(Snapshots).whole:
-        whole.resizing(collection)
+def keeper() -> Keeper:
+    return traced_state(Snapshots).keeper
 
 
 @contextlib.contextmanager

@@ -201,7 +201,7 @@ class _Attributes:
             setter(owner, value)
         elif name in ("real", "imag", "flat") and isinstance(owner, np.ndarray | Array):
             subscripted(getattr(owner, name))[...] = value
-        else:
+        elif not snapshots.keeper().takes_over(owner, name, value):
             setattr(owner, name, value)
 
     def __delattr__(self, name: str) -> None:

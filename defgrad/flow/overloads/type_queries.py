@@ -18,7 +18,9 @@ import numpy as np
 from defgrad.flow.convert.find_source import nested_code
 from defgrad.flow.mutation.container_aliases import require_distinct
 from defgrad.flow.mutation.growing import GrowingList
+from defgrad.flow.mutation.snapshots import keeper
 from defgrad.flow.mutation.unread import require_read
+from defgrad.flow.overloads import registry
 from defgrad.tracer.array import Array, is_traced
 from defgrad.tracer.concreteness import specialise_on
 from defgrad.tracer.intake import StandIn
@@ -106,3 +108,10 @@ def _specialise(values: Iterable[Any]) -> None:
 def call_with_real_integers(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     _specialise((args, kwargs))
     return function(*args, **kwargs)
+
+
+def _identity(x: Any, /) -> int:
+    return id(x) if state.scope is None else keeper().identity(x)
+
+
+registry.register(id, _identity)

@@ -21,7 +21,7 @@ from defgrad.tracer import replay, tree
 from defgrad.tracer.array import Array, concrete, is_traced
 from defgrad.tracer.bind import bind_all, current_source
 from defgrad.tracer.intake import ArrayLike
-from defgrad.tracer.placeholders import format_value, split_placeholders
+from defgrad.tracer.placeholders import filled_in, split_placeholders
 from defgrad.tracer.scope import outside_traces, state
 from defgrad.upcalls import runtime
 
@@ -148,17 +148,13 @@ def call_later(fn: Callable[..., object], values: Sequence[Array], key: object) 
     bind_all(prim.hook, [concrete(np.array(True)), *values], {"fn": Opaque(fn, repr(key))})
 
 
-def _filled(literals: list[str], values: Sequence[NDArray[Any]], specs: list[str]) -> str:
-    return "".join(map(str.__add__, literals, [*map(format_value, values, specs), ""]))
-
-
 def with_text_later(text: str, use: Callable[[str], object], name: str, key: object) -> None:
     """Call `use(text)` at run time, with the values that the traced arrays in it have then."""
     literals, fields = split_placeholders(text)
     specs = [spec for _, spec in fields]
 
     def call(*values: NDArray[Any]) -> None:
-        use(_filled(literals, values, specs))
+        use(filled_in(literals, values, specs))
 
     call.__name__ = name
     call_later(call, [value for value, _ in fields], (name, literals, specs, key))
@@ -184,7 +180,7 @@ def raise_later(error: Exception, source: Source) -> None:
         filled = [next(remaining)[()] if x is None else x for x in statics]
         args, attributes = tree.unflatten(structure, filled)
         if specs:
-            args = (_filled(literals, list(remaining), specs), *args[1:])
+            args = (filled_in(literals, list(remaining), specs), *args[1:])
         copy = raised_again(error, args, source)
         vars(copy).update({k: x for k, x in attributes.items() if k != "__notes__"})
         raise copy

@@ -13,6 +13,7 @@ from defgrad.lowering.foreign import is_jax_array
 from defgrad.tracer import pytrees, staging, tree
 from defgrad.tracer.array import Array, is_traced
 from defgrad.tracer.bind import bind_all
+from defgrad.tracer.concreteness import specialise_on
 from defgrad.tracer.intake import WEAK_DTYPES, from_foreign, is_array
 from defgrad.tracer.scope import outside_traces
 
@@ -48,12 +49,9 @@ def from_jax(fn: Callable[..., Any]) -> Callable[..., Any]:
         def run(*arrays: Any) -> list[Any]:
             nonlocal outputs, shape
             own = dict(zip(given, arrays, strict=True))
-            arguments = tree.unflatten(
-                pytrees.proxied(structure), [own.get(i, x) for i, x in enumerate(leaves)]
-            )
-            with outside_traces(), pytrees.one_call():
-                result = fn(*arguments[0], **arguments[1])
-                outputs, shape = tree.flatten(pytrees.restored(result, arguments))
+            arguments = tree.unflatten(structure, [own.get(i, x) for i, x in enumerate(leaves)])
+            with outside_traces():
+                outputs, shape = tree.flatten(pytrees.called(fn, *arguments))
             sources = {id(x): given[i] for i, x in own.items() if is_jax_array(x)}
             returned.update((i, sources[id(x)]) for i, x in enumerate(outputs) if id(x) in sources)
             return [x for i, x in enumerate(outputs) if is_jax_array(x) and i not in returned]
@@ -61,7 +59,14 @@ def from_jax(fn: Callable[..., Any]) -> Callable[..., Any]:
         operands = list(given.values())
         if any(map(is_traced, operands)):
             name, weak = getattr(fn, "__name__", "from_jax"), [x._weak for x in operands]
-            attrs = jax_functions.staged(run, staging.types_of(operands), name, weak)
+            try:
+                attrs = jax_functions.staged(run, staging.types_of(operands), name, weak)
+            except (TypeError, ValueError):
+                # The code may need a Python integer's value, if only to see that two are equal.
+                for x in operands:
+                    if x._weak and x.dtype.kind in "ib":
+                        specialise_on(x)
+                raise
             results = iter(bind_all(prim.from_jax, operands, attrs))
         else:
             with calling_jax():

@@ -68,6 +68,47 @@ def test_a_dataclass_method_can_change_its_instance():
     assert average.mean.tolist() == [1, 1.75] and seen == [1, 5]
 
 
+def test_counters_and_logs_in_an_argument_cost_no_traces():
+    @dg.tree.register
+    class Trainer:
+        def __init__(self):
+            self.w, self.steps, self.losses = np.ones(2), 0, []
+
+        @dg.defn(mutates="self")
+        def step(self, x):
+            self.steps += 1
+            self.w = self.w - x / self.steps
+            self.losses.append(self.w.sum())
+
+    trainer = Trainer()
+    for _ in range(3):
+        trainer.step(3.0)
+    assert (trainer.losses, trainer.steps, trainer.step.cache_info().traces) == ([-4, -7, -9], 3, 1)
+
+
+def test_an_argument_that_is_also_captured_warns():
+    w = np.ones(2)
+    step = dg.defn(lambda a: (a.__iadd__(1), w.sum())[1], mutates="a")
+    with pytest.warns(RuntimeWarning, match="has also captured that array"):
+        step(w)
+
+
+def test_statistics_in_a_differentiated_model_warn():
+    @dg.tree.register
+    class Norm:
+        def __init__(self):
+            self.scale, self.mean = np.ones(2), np.zeros(2)
+
+        def __call__(self, x):
+            self.mean = 0.5 * (self.mean + x)
+            return (self.scale * x).sum()
+
+    with pytest.warns(RuntimeWarning, match="such as running statistics") as caught:
+        for _ in range(2):
+            dg.grad(lambda model: model(XS[0]))(Norm())
+    assert len(caught) == 1
+
+
 def test_a_view_is_written_through():
     scale = dg.defn(lambda x, k: x.__imul__(k), mutates=0)
     for whole in (np.ones(4), dg.ones(4)):

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import itertools
+import queue
 import types
 import warnings
 
@@ -363,6 +364,74 @@ def stores_inside_transforms(compiled):
     return step, lambda: vars(seen)
 
 
+@program(traces=2)
+def velocities_under_the_ids_of_the_weights(compiled):
+    params, velocity = [np.ones(3), np.ones(3)], {}
+
+    @compiled
+    def step(x):
+        for k, p in enumerate(params):
+            v = velocity[id(p)] = 0.9 * velocity.get(id(p), 0) + p * x * k
+            p -= 0.1 * v
+
+    return step, lambda: (params, [velocity[id(p)] for p in params])
+
+
+@program()
+def a_schedule_that_only_changes_numbers(compiled):
+    schedule = types.SimpleNamespace(steps=0, rate=1.0)
+
+    @compiled
+    def step(x):
+        schedule.steps += 1
+        schedule.rate = max(0.1, 0.5 * schedule.rate)
+
+    return step, lambda: vars(schedule)
+
+
+@program(traces=2)
+def early_stopping_that_starts_with_no_best(compiled):
+    run = types.SimpleNamespace(least=np.float64(0), best=None)
+
+    @compiled
+    def step(x):
+        if x.sum() < run.least:
+            run.least, run.best = x.sum(), {"x": x.copy()}
+
+    return step, lambda: vars(run)
+
+
+@program()
+def formatted_lines(compiled):
+    run = types.SimpleNamespace(steps=0, lines=[], alarms=[], status="")
+
+    @compiled
+    def step(x):
+        run.steps += 1
+        run.lines.append(f"step {run.steps}: {x.sum():.3f}")
+        if x[0] > 0:
+            run.alarms.append(f"{x[0]:.2f} is positive")
+
+    return step, lambda: vars(run)
+
+
+@program(traces=2)
+def a_slot_beside_a_dict(compiled):
+    class Base:
+        pass
+
+    class Slotted(Base):
+        __slots__ = ("last",)
+
+    slotted = Slotted()
+
+    @compiled
+    def step(x):
+        slotted.last = 2 * x
+
+    return step, lambda: slotted.last
+
+
 def assert_same(ours, pythons):
     (leaves, structure), (expected, expected_structure) = map(dg.tree.flatten, (ours, pythons))
     assert repr(structure) == repr(expected_structure)
@@ -524,6 +593,32 @@ def test_a_value_that_cannot_leave_the_trace_is_not_left_behind():
     np.testing.assert_allclose(result, np.tanh(XS).sum(1))
     assert layer.h.tolist() == [0, 0, 0] and layer.later is None
     assert {x.filename for x in caught} == {__file__}
+
+
+def test_a_value_that_is_left_in_a_librarys_object_warns():
+    waiting = queue.Queue()
+    with pytest.warns(RuntimeWarning, match="left in `waiting`, a Queue"):
+        dg.defn(lambda x: waiting.put(2 * x))(1.0)
+
+
+def test_a_cache_under_grad_warns_but_a_running_average_does_not():
+    memory = types.SimpleNamespace(x=np.zeros(2), value=np.float64(0))
+
+    def cached(x):
+        if not np.array_equal(x, memory.x):
+            memory.x, memory.value = x.copy(), (x**3).sum()
+        return memory.value
+
+    def averaged(x):
+        memory.value = 0.5 * (memory.value + x.sum())
+        if x.sum() > 0:
+            memory.x = x
+        return memory.value
+
+    with pytest.warns(RuntimeWarning, match="what an earlier call stored"):
+        dg.grad(cached)(np.ones(2))
+    with warnings.catch_warnings(action="error"):
+        assert dg.grad(averaged)(np.ones(2)).tolist() == [0.5, 0.5]
 
 
 def test_state_that_costs_a_trace_at_each_call_is_named():
