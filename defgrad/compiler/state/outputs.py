@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
 from defgrad.compiler.state.outlines import Form, Outline, Role, fixed, is_atom
+from defgrad.compiler.state.stores import Store
 from defgrad.flow.mutation.lasting import memory_of
+from defgrad.source import user_source, warn_at
 from defgrad.tracer.array import Array, is_traced
 from defgrad.tracer.intake import is_array
 from defgrad.tracer.placeholders import split_placeholders, values_in
@@ -45,3 +47,23 @@ class Outputs(Outline):
         held = [array for array, _ in Reach([("", x)], every_attribute=True).arrays]
         self.lost = next(filter(is_traced, held), self.lost)
         return Form(Role.COPY, x) if type(x) in (set, bytearray) else fixed(x)
+
+
+def outlined(
+    stores: Sequence[tuple[Store, Any]], new: Callable[[], Outputs]
+) -> tuple[list[Store], Outputs]:
+    """The stores that can be made after a run, and the outline of their values. The others warn."""
+    kept, outputs = [], new()
+    for store, value in stores:
+        (trial := new()).add(value)
+        if trial.lost is None:
+            kept.append(store)
+            outputs.add(value)
+            continue
+        warn_at(
+            trial.lost._handles()[0]._value.source or user_source(),
+            f"`{store.label}` keeps its old value. It was given a traced value that cannot leave the "
+            "trace: one of many, as under `vmap`; one from a derivative rule; or one inside a function "
+            "or a library's object. Return the arrays, and store those.",
+        )
+    return kept, outputs

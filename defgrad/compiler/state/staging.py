@@ -12,11 +12,11 @@ import numpy as np
 
 from defgrad.compiler.arguments import is_python_integer
 from defgrad.compiler.cache.guards import same_value
-from defgrad.compiler.state import changes, views
+from defgrad.compiler.state import changes, tallies, views
 from defgrad.compiler.state.inputs import Inputs, is_log
 from defgrad.compiler.state.logs import Log, hooks_for, later
 from defgrad.compiler.state.outlines import Form, Role, built, data_names, fixed, names_of
-from defgrad.compiler.state.outputs import Outputs
+from defgrad.compiler.state.outputs import Outputs, outlined
 from defgrad.compiler.state.reasons import (
     OTHERS_STATE,
     Change,
@@ -28,17 +28,16 @@ from defgrad.compiler.state.reasons import (
     NeedsState,
 )
 from defgrad.compiler.state.stores import Action, State, Store
-from defgrad.compiler.state.twins import Twins
+from defgrad.compiler.state.twins import Twins, has_drifted
 from defgrad.errors import TraceError
 from defgrad.flow.control.outcomes import Pending
 from defgrad.flow.mutation.lasting import Buffer, Lasting, memory_of
 from defgrad.flow.mutation.places import UNSET, Items, Place
 from defgrad.flow.mutation.snapshots import Keeper, Snapshots
 from defgrad.flow.mutation.unread import Unread
-from defgrad.ir import Graph, Type, prim
-from defgrad.ir.prune import prune, used_params, without_effects
+from defgrad.ir import Graph, Type
+from defgrad.ir.prune import used_params
 from defgrad.ir.types import as_dtype
-from defgrad.source import user_source, warn_at
 from defgrad.tracer import doubts, staging, tree
 from defgrad.tracer.aliasing import Writes
 from defgrad.tracer.array import Array
@@ -46,7 +45,7 @@ from defgrad.tracer.concreteness import IntegerArguments
 from defgrad.tracer.intake import Borrowed
 from defgrad.tracer.retracing import Lessons, Reason, Retrace
 from defgrad.tracer.scope import Scope
-from defgrad.tracer.statics import Fields, Static
+from defgrad.tracer.statics import Static
 
 _SHARING = NeedsSharing("arrays in the state share memory", source=None)
 _TALLIES = NeedsConcrete("it only keeps tallies", Change.TALLY, source=None)
@@ -69,17 +68,6 @@ def emptied(places: Sequence[Place]) -> Iterator[list[Any]]:
     finally:
         for place, value in zip(places, values, strict=True):
             place.set(value)
-
-
-def _has_drifted(old: tree.Structure, new: tree.Structure) -> bool:
-    """Whether a list in `old` has grown, or a static attribute has another value."""
-    if old.kind is not new.kind:
-        return False
-    if old.kind is list and len(new.children) > len(old.children):
-        return True
-    if isinstance(old.extra, Fields) and old.extra[:] == new.extra[:] and old.extra != new.extra:
-        return True
-    return any(map(_has_drifted, old.children, new.children))
 
 
 def _empty(places: Sequence[Place]) -> None:
@@ -108,6 +96,8 @@ def staged(roots: Sequence[tuple[str, Any]], scope: Scope) -> Iterator[Stage]:
 
 
 class Stage(Keeper):
+    """`install` comes before the user's code, and `close` after it."""
+
     def __init__(
         self, lasting: Lasting, scope: Scope, places: list[Place], values: list[Any], least: int
     ) -> None:
@@ -122,9 +112,11 @@ class Stage(Keeper):
         self._names = names_of(self._inputs.forms, [place.label for place in places])
         self._watched = self._inputs.watched(self._names)
         lasting.walk(self._watched)
+        #: The changes that stay, although the others are undone.
         self._tallies: dict[Place, Any] = {}
         #: The NumPy arrays that are written with concrete values, and have no twins.
         self._written: dict[int, Any] = {}
+        #: By position, the inputs whose `id` was taken.
         self._identified: dict[int, Any] = {}
         self._deferred = {x.place for x in self._lessons if isinstance(x, NeedsDeferring)}
         scope.trace[Snapshots].whole, scope.trace[Snapshots].keeper = lasting, self
@@ -190,7 +182,7 @@ class Stage(Keeper):
     def install(self, mutated: Mapping[int | str, tuple[str, Any]]) -> None:
         """Add the state's parameters. `mutated` has the name and the twin of some arguments."""
         inputs, scope = self._inputs, self._scope
-        kinds, self._first = iter(inputs.arguments.kinds), len(scope.params)
+        kinds, self._n_arguments = iter(inputs.arguments.kinds), len(scope.params)
 
         def twin(position: int, children: list[Any]) -> Any:
             x, role = inputs.objects[position], inputs.forms[position].role
@@ -279,87 +271,51 @@ class Stage(Keeper):
         self.undo()
         return stores
 
-    def _outputs(self, stores: list[tuple[Store, Any]]) -> tuple[list[Store], Outputs]:
-        lasting = self._lasting.objects() if stores else {}
-        kept, outputs = [], Outputs(self._scope, self._twins.positions, lasting)
-        for store, value in stores:
-            trial = Outputs(self._scope, self._twins.positions, lasting)
-            trial.add(value)
-            if trial.lost is None:
-                kept.append(store)
-                outputs.add(value)
-                continue
-            warn_at(
-                trial.lost._handles()[0]._value.source or user_source(),
-                f"`{store.label}` keeps its old value. It was given a traced value that cannot leave "
-                "the trace: one of many, as under `vmap`; one from a derivative rule; or one inside a "
-                "function or a library's object. Return the arrays, and store those.",
-            )
-        return kept, outputs
-
-    def _only_keeps_tallies(self, graph: Graph, count: int) -> bool:
-        """Whether the state is counters and logs, which nothing else in `graph` has to do with."""
-        lessons = self._lessons
-        if any(
-            isinstance(x, NeedsItself) or (isinstance(x, NeedsState) and x.change > Change.TALLY)
-            for x in lessons
-        ):
-            return False
-        first = len(graph.params) - len(self._inputs.data)
-        are_results = [i < count for i in range(len(graph.outputs))]
-        # An integer that is counted up is checked for overflow.
-        graph = Graph(
-            graph.params, graph.outputs, [x for x in graph.effects if x.op is not prim.check]
-        )
-        stored = prune(without_effects(graph), [not flag for flag in are_results])
-        return not any(
-            used_params(prune(graph, are_results))[first:]
-            + used_params(stored)[first - self._first : first]
-        )
+    def _require_more_than_tallies(self, results: list[Array], stored: list[Array]) -> None:
+        if self._places and results and tallies.may_be_tallies(self._lessons):
+            graph = staging.close(self._scope, results + stored).graph
+            end = len(graph.params) - len(self._inputs.data)
+            if tallies.are_apart(graph, len(results), slice(end - self._n_arguments, end)):
+                self._learn([_TALLIES])
 
     def close(self, results: list[Array]) -> tuple[staging.Closure, State | None]:
         """The graph that gives `results` and then the stored data, and how to run it."""
-        stores, outputs = self._outputs(self._stores())
-        changes.warn_of_leftovers(self._lasting, self._scope)
-        arrays = results + outputs.data
-        if (
-            self._places
-            and results
-            and self._only_keeps_tallies(staging.close(self._scope, arrays).graph, len(results))
-        ):
-            self._learn([_TALLIES])
+        scope, inputs, made = self._scope, self._inputs, self._stores()
+        lasting = self._lasting.objects() if made else {}
+        stores, outputs = outlined(made, lambda: Outputs(scope, self._twins.positions, lasting))
+        changes.warn_of_leftovers(self._lasting, scope)
+        self._require_more_than_tallies(results, outputs.data)
         for x in outputs.data:
             doubts.settle(x)
-        graph, captures = staging.close(self._scope, arrays)
+        graph, captures = staging.close(scope, results + outputs.data)
         if not (stores or self._places):
             return staging.Closure(graph, captures), None
         # A guard must compare these with their contents before the call.
-        borrowed = self._scope.trace[Borrowed]
+        borrowed = scope.trace[Borrowed]
         for key in [k for k, (x, _) in borrowed.items() if id(memory_of(x)) in self._written]:
             del borrowed[key]
-        inputs, first = self._inputs, len(graph.params) - len(self._inputs.data)
-        used = used_params(graph)[first:]
+        # Without its unused parameters, the graph is the same whatever a place held before.
+        first = len(graph.params) - len(inputs.data)
+        used, names = used_params(graph)[first:], data_names(inputs.forms, self._names)
         params = [*graph.params[:first], *itertools.compress(graph.params[first:], used)]
-        names = data_names(inputs.forms, self._names)
+        mutated = self._mutated.items()
         state = State(
-            self._places,
-            inputs.forms,
-            inputs.arguments.kinds,
-            self._pinned,
-            self._choices,
-            self._writes or _SHARING in self._lessons,
-            self._identified,
-            [name if flag else None for name, flag in zip(names, used, strict=True)],
-            list(self._mutated),
-            [
-                where
-                for where, (x, was) in self._mutated.items()
-                if _has_drifted(was, tree.flatten(x)[1])
-            ],
-            stores,
-            outputs.forms,
-            [x._weak for x in outputs.data],
-            data_names(outputs.forms, names_of(outputs.forms, [x.label for x in stores])),
-            self._watched,
+            places=self._places,
+            forms=inputs.forms,
+            kinds=inputs.arguments.kinds,
+            pinned=self._pinned,
+            choices=self._choices,
+            writes=self._writes or _SHARING in self._lessons,
+            identified=self._identified,
+            names=[name if flag else None for name, flag in zip(names, used, strict=True)],
+            mutated=list(self._mutated),
+            unsteady=[k for k, (x, was) in mutated if has_drifted(was, tree.flatten(x)[1])],
+            stores=stores,
+            stored=outputs.forms,
+            weak=[x._weak for x in outputs.data],
+            stored_names=data_names(
+                outputs.forms, names_of(outputs.forms, [x.label for x in stores])
+            ),
+            watched=self._watched,
         )
         return staging.Closure(Graph(params, graph.outputs, graph.effects), captures), state

@@ -13,6 +13,7 @@ from defgrad.tracer import aliasing, tree
 from defgrad.tracer.aliasing import Contents
 from defgrad.tracer.array import Array
 from defgrad.tracer.intake import is_array
+from defgrad.tracer.statics import Fields
 
 
 def _items_of(container: Any) -> Any:
@@ -88,3 +89,14 @@ class Twins:
         ]
         logs = [(i, log._pending) for i, log in self._logs.items() if log._pending]
         return found + [(Store(Action.EXTEND, i, self._labels[i]), items) for i, items in logs]
+
+
+def has_drifted(old: tree.Structure, new: tree.Structure) -> bool:
+    """Whether a list in `old` has grown, or a static attribute has another value."""
+    if old.kind is not new.kind:
+        return False
+    if old.kind is list and len(new.children) > len(old.children):
+        return True
+    if isinstance(old.extra, Fields) and old.extra[:] == new.extra[:] and old.extra != new.extra:
+        return True
+    return any(map(has_drifted, old.children, new.children))
