@@ -48,25 +48,25 @@ class Source(NamedTuple):
         return f"{self}: {self.text}" if self.text else str(self)
 
 
-class Call:
+class Invocation:
     """One call of one of the user's functions, in a trace."""
 
-    def __init__(self, name: str, site: Source | None, caller: Call | None) -> None:
+    def __init__(self, name: str, site: Source | None, caller: Invocation | None) -> None:
         self.name, self.site, self.caller = name, site, caller
 
 
 class _InCall(Source):
     """It equals the plain `Source`, so the call matters to nothing but pictures."""
 
-    call: Call | None = None
+    call: Invocation | None = None
 
 
-def in_call(source: Source, call: Call | None) -> Source:
+def in_call(source: Source, call: Invocation | None) -> Source:
     (result := _InCall(*source)).call = call
     return result
 
 
-def call_of(source: Source | None) -> Call | None:
+def call_of(source: Source | None) -> Invocation | None:
     return source.call if isinstance(source, _InCall) else None
 
 

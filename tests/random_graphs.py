@@ -83,6 +83,16 @@ def _singular_values(rng):
     return lambda a, b: dg.linalg.svdvals(matrix + dg.tanh(a * b))
 
 
+def _log_determinant(rng):
+    nugget = (1 + rng.random()) * np.eye(SIZE)
+
+    def step(a, b):
+        u = dg.tanh(a * b)
+        return dg.log(dg.diagonal(dg.linalg.cholesky(dg.outer(u, u) + nugget)))
+
+    return step
+
+
 def _power(rng):
     exponent = float(rng.choice([0.5, 1.5, -0.75, 2.25]))
     return lambda a, b: dg.abs(a) ** exponent + (b + 3) ** 0.5
@@ -245,7 +255,7 @@ MOTIFS = [
     *(_transposed_convolution, _key_chain, _matrix_chain, _windows, _singular_values),
     *(_stacked_product, _recurrent_layer, _python_loop, _softmax_and_maximum),
     *(_writes_in_place, _loop_nest, _many_rows, _list_in_a_loop, _chain_of_branches),
-    *(_slope_of_a_nest, _sorting_recurrence),
+    *(_slope_of_a_nest, _sorting_recurrence, _log_determinant),
 ]
 
 

@@ -38,7 +38,7 @@ class Transform(Protocol):
     def __call__(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any: ...
 
 
-class Definition:
+class FunctionDefinition:
     __name__: str
 
     def __init__(self, function: Callable[..., Any]) -> None:

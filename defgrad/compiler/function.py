@@ -21,7 +21,7 @@ from defgrad.compiler.arguments import (
 )
 from defgrad.compiler.bridge import call_from_jax
 from defgrad.compiler.cache import executables
-from defgrad.compiler.definition import Definition, Transform
+from defgrad.compiler.definition import FunctionDefinition, Transform
 from defgrad.compiler.fast_path import MISSED
 from defgrad.compiler.lambda_captures import KEYWORD, passed_on
 from defgrad.compiler.profiling.measuring import profiled
@@ -62,7 +62,7 @@ _Axes = Mapping[str, int | Sequence[int]] | Mapping[int, int | Sequence[int]] | 
 _OBJECTS = NeedsObjects("a library's object among its arguments must stay as it is", source=None)
 
 
-class Function(Definition, Generic[_P, _R]):
+class Function(FunctionDefinition, Generic[_P, _R]):
     """A function that is traced and compiled when it is called. `defn` and the transforms make it."""
 
     def __init__(self, function: Callable[..., Any]) -> None:

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 from defgrad.ir import Expr, Graph, Type, prim
 from defgrad.ir.patterns import scalar_literal
 from defgrad.ir.printer import format_attrs, named_graphs
-from defgrad.source import Call, Source, call_of
+from defgrad.source import Invocation, Source, call_of
 
 
 class Box(NamedTuple):
@@ -48,7 +48,7 @@ class Vertex:
         return not self.boxes and self.kind in ("input", "output")
 
 
-Step: TypeAlias = Call | Vertex | Box | Source | None
+Step: TypeAlias = Invocation | Vertex | Box | Source | None
 
 
 @dataclasses.dataclass
@@ -60,7 +60,7 @@ class Diagram:
     feeds: list[tuple[Vertex, Vertex]] = dataclasses.field(default_factory=list)
 
 
-def _calls(source: Source | None) -> list[Call]:
+def _calls(source: Source | None) -> list[Invocation]:
     """Outermost first."""
     calls, call = [], call_of(source)
     while call is not None:
@@ -75,7 +75,7 @@ class _Setting(NamedTuple):
     boxes: tuple[Box, ...]
     path: tuple[Step, ...]
     #: The calls that the graph as a whole is in.
-    calls: Collection[Call]
+    calls: Collection[Invocation]
 
     def around(self, source: Source | None) -> tuple[Step, ...]:
         return (*self.path, *(call for call in _calls(source) if call not in self.calls))

@@ -15,7 +15,7 @@ import textwrap
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 from defgrad.display.diagram import Box, Diagram, Step, Vertex
-from defgrad.source import Call
+from defgrad.source import Invocation
 
 #: Up to this many inputs, or outputs, are never grouped.
 _MOST_ENDS = 8
@@ -42,7 +42,7 @@ class _Part:
     @property
     def kind(self) -> Hashable:
         """Equal for the parts that are opened together."""
-        if isinstance(self.step, Call):
+        if isinstance(self.step, Invocation):
             return self.step.name
         return self.step.source[:2] if isinstance(self.step, Vertex) and self.step.source else None
 
@@ -53,7 +53,7 @@ class _Part:
 
         runs = [(step, list(run)) for (step, _), run in itertools.groupby(self.members, key)]
         boxes = self.boxes
-        if isinstance(self.step, Call) and len(runs) > 1:
+        if isinstance(self.step, Invocation) and len(runs) > 1:
             boxes += (Box(next(numbers), self.step.name, self.members[-1].backward),)
         parts = [
             _Part(run, self.depth + 1, step, (*boxes, step) if isinstance(step, Box) else boxes)
@@ -79,7 +79,7 @@ def _joined(whole: _Part, parts: list[_Part], count: int) -> list[_Part]:
 def _title(part: _Part) -> str:
     step, lines = part.step, list(dict.fromkeys(x.source[:2] for x in part.members if x.source))
     sources = [x.source for x in part.members if x.source]
-    if isinstance(step, Call):
+    if isinstance(step, Invocation):
         return step.name
     if isinstance(step, Vertex):
         return step.detail or step.label
@@ -91,12 +91,12 @@ def _title(part: _Part) -> str:
 def _vertex(part: _Part, results: Sequence[Vertex]) -> Vertex:
     """`results` are the members that others read."""
     last = part.members[-1]
-    if len(part.members) == 1 and not isinstance(part.step, Call):
+    if len(part.members) == 1 and not isinstance(part.step, Invocation):
         return dataclasses.replace(last, boxes=part.boxes)
     counts = collections.Counter(x.label for x in part.members if x.kind in ("op", "control"))
     detail = ", ".join(f"{count} {name}" for name, count in counts.most_common(8))
     source = part.step.source if isinstance(part.step, Vertex) else last.source
-    if isinstance(part.step, Call) and part.step.site:
+    if isinstance(part.step, Invocation) and part.step.site:
         source = part.step.site._replace(backward=last.backward)
     types = tuple(type for x in reversed(results or [last]) for type in x.types)
     return Vertex("group", _title(part), types, part.boxes, source, detail)

@@ -9,14 +9,14 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from defgrad.source import Call, Source, in_call, user_frame
+from defgrad.source import Invocation, Source, in_call, user_frame
 
 
 class Calls:
     """The user's frames that were running at the last node, outermost first."""
 
     def __init__(self) -> None:
-        self._frames: dict[FrameType, tuple[Call, object]] = {}
+        self._frames: dict[FrameType, tuple[Invocation, object]] = {}
         self._last: tuple[FrameType, Source] | None = None
 
     def here(self) -> Source | None:
@@ -28,7 +28,7 @@ class Calls:
             self._last = frame, in_call(line, self._call_of(frame))
         return self._last[1]
 
-    def _call_of(self, frame: FrameType) -> Call:
+    def _call_of(self, frame: FrameType) -> Invocation:
         known, new = self._frames, []
         outer: FrameType | None = frame
         while outer is not None and outer not in known:
@@ -43,7 +43,7 @@ class Calls:
             # The blocks of a converted function have its name, but not its code.
             if not (call and code is not start and name in (call.name, "<listcomp>", "<genexpr>")):
                 site = caller and Source(caller.f_code.co_filename, caller.f_lineno or 0)
-                call, start = Call(name, site, call), code
+                call, start = Invocation(name, site, call), code
             known[inner] = call, start
         return known[frame][0]
 

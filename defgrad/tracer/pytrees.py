@@ -29,7 +29,7 @@ _Parts: TypeAlias = tuple[Any, Any, Any]
 _NOTE = "_defgrad_note"
 
 
-class _Call:
+class _JaxCall:
     """One call of JAX code."""
 
     def __init__(self) -> None:
@@ -37,7 +37,7 @@ class _Call:
         self.buffers: dict[type, set[str]] = collections.defaultdict(set)
 
 
-_call: contextvars.ContextVar[_Call | None] = contextvars.ContextVar("call", default=None)
+_call: contextvars.ContextVar[_JaxCall | None] = contextvars.ContextVar("call", default=None)
 
 
 class _Note(NamedTuple):
@@ -46,7 +46,7 @@ class _Note(NamedTuple):
     #: The fields that JAX has filled, which are not hidden whatever they hold.
     shown: frozenset[str]
     #: The call, if the hidden fields are those of one of its arguments, and not of a state in one.
-    origin: _Call | None
+    origin: _JaxCall | None
 
 
 def _is_setting(leaf: Any) -> bool:
@@ -84,7 +84,7 @@ def _hidden_in(node: Any) -> dict[int, Any]:
 class _Hidden:
     """What JAX keeps of a proxy besides its children."""
 
-    def __init__(self, names: Any, values: dict[int, Any], origin: _Call | None) -> None:
+    def __init__(self, names: Any, values: dict[int, Any], origin: _JaxCall | None) -> None:
         self.names, self.values, self.origin = names, values, origin
         leaves = {i: tree.leaves(x) for i, x in values.items()}
         self._keys = {i: list(map(Static, x)) for i, x in leaves.items() if x}
@@ -192,7 +192,7 @@ def _restored(value: Any, path: _Path, models: dict[object, tuple[Any, _Parts]])
 
 def called(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """`function(*args, **kwargs)`, for JAX code."""
-    call, given = _Call(), _proxied((args, kwargs))
+    call, given = _JaxCall(), _proxied((args, kwargs))
     models: dict[object, tuple[Any, _Parts]] = {}
     blank, whole = set(), set()
     for node, path, parts in _nodes(given[0] + tuple(given[1].values())):

@@ -12,7 +12,7 @@ from defgrad.compiler.state.inputs import is_log
 from defgrad.compiler.state.outlines import is_atom, is_data
 from defgrad.compiler.state.reasons import Change, NeedsLog, NeedsState
 from defgrad.compiler.state.stores import LIVE, Action
-from defgrad.flow.mutation.lasting import Buffer, Lasting, memory_of
+from defgrad.flow.mutation.lasting import Elements, Lasting, memory_of
 from defgrad.flow.mutation.places import Items, Place
 from defgrad.flow.mutation.snapshots import unchanged
 from defgrad.flow.mutation.uses import Uses
@@ -80,7 +80,7 @@ def lessons_from(
     lasting: Lasting, place: Place, old: Any, change: Change, known: Lessons
 ) -> list[Reason]:
     """What would spare the next call a new trace. Without it, the guards notice the change."""
-    if isinstance(place, Buffer):
+    if isinstance(place, Elements):
         return holding(lasting, place.holder, change)
     if has_grown(place, old):
         if reasons := [x for x in logging(lasting, place.holder, change) if x not in known]:

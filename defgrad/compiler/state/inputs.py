@@ -8,14 +8,14 @@ from typing import Any, TypeAlias
 
 from defgrad.compiler.arguments import Arguments, Names
 from defgrad.compiler.state import views
-from defgrad.compiler.state.outlines import Form, Outline, Role, fixed, is_atom, is_data
+from defgrad.compiler.state.outlines import Outline, PartForm, Role, fixed, is_atom, is_data
 from defgrad.flow.mutation.lasting import memory_of
 from defgrad.tracer import aliasing
 from defgrad.tracer.statics import Fields
 
 #: From (the number of a value, a position in its outline, the object there) to the form that the
 #: object must have if it is a `LOG`, or `FIXED` although it need not be.
-Choice: TypeAlias = Callable[[int, int, Any], Form | None]
+Choice: TypeAlias = Callable[[int, int, Any], PartForm | None]
 
 
 def is_log(x: Any) -> bool:
@@ -59,18 +59,18 @@ class Inputs(Outline):
         self.paths.append((self._number, len(self.forms) - self._start))
         super().add(x)
 
-    def special(self, x: Any) -> tuple[Form, Sequence[Any]] | None:
+    def special(self, x: Any) -> tuple[PartForm, Sequence[Any]] | None:
         if form := self._choice(*self.paths[-1], x):
             return (fixed(x) if id(x) in self._pinned else form), ()
         if is_data(x):
             if self._shared and id(memory := memory_of(x)) in self._shared and memory is not x:
-                return Form(Role.VIEW, views.layout_of(x), 1), [memory]
-            return Form(Role.DATA), ()
+                return PartForm(Role.VIEW, views.layout_of(x), 1), [memory]
+            return PartForm(Role.DATA), ()
         is_fixed = is_atom(x) or (id(x) in self._pinned and not isinstance(x, tuple))
         return (fixed(x), ()) if is_fixed else None
 
-    def opaque(self, x: Any) -> Form:
-        return Form(Role.UNREAD)
+    def opaque(self, x: Any) -> PartForm:
+        return PartForm(Role.UNREAD)
 
     def watched(self, names: Sequence[str]) -> list[tuple[str, Any]]:
         """What the traced code can read through the twins, besides data: classes and fixed objects."""

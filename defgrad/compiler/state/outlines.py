@@ -43,7 +43,7 @@ class Role(enum.Enum):
     LOG = enum.auto()
 
 
-class Form(NamedTuple):
+class PartForm(NamedTuple):
     role: Role
     detail: Any = None
     children: int = 0
@@ -60,19 +60,19 @@ def is_atom(x: Any) -> bool:
     return x is None or x is UNSET or isinstance(x, BY_VALUE)
 
 
-def fixed(x: Any) -> Form:
-    return Form(Role.FIXED, Static(x))
+def fixed(x: Any) -> PartForm:
+    return PartForm(Role.FIXED, Static(x))
 
 
-def _opened(x: Any) -> tuple[Form, Sequence[Any]] | None:
+def _opened(x: Any) -> tuple[PartForm, Sequence[Any]] | None:
     kind = type(x)
     if kind is list or kind is collections.deque:
-        return Form(Role.SHELL, (kind, getattr(x, "maxlen", None)), len(x)), list(x)
+        return PartForm(Role.SHELL, (kind, getattr(x, "maxlen", None)), len(x)), list(x)
     if kind is not dict and (parts := tree.opened(x)):
-        return Form(Role.NODE, parts[:2], len(parts[2])), parts[2]
+        return PartForm(Role.NODE, parts[:2], len(parts[2])), parts[2]
     if kind is dict or (is_plain(x) and not isinstance(x, type) and _can_be_made(kind)):
         items = Items(x, "").get()
-        return Form(Role.SHELL, (kind, tuple(items)), len(items)), list(items.values())
+        return PartForm(Role.SHELL, (kind, tuple(items)), len(items)), list(items.values())
     return None
 
 
@@ -86,17 +86,17 @@ class Outline:
 
     def __init__(self) -> None:
         #: In preorder, each form and the object that it describes.
-        self.forms: list[Form] = []
+        self.forms: list[PartForm] = []
         self.objects: list[Any] = []
         #: The objects whose role is `DATA`.
         self.data: list[Any] = []
         self._positions: dict[int, int] = {}
 
-    def special(self, x: Any) -> tuple[Form, Sequence[Any]] | None:
+    def special(self, x: Any) -> tuple[PartForm, Sequence[Any]] | None:
         """The form of `x` and its children, unless it is to be opened, or is an `opaque` object."""
         raise NotImplementedError
 
-    def opaque(self, x: Any) -> Form:
+    def opaque(self, x: Any) -> PartForm:
         raise NotImplementedError
 
     def has_identity(self, x: Any) -> bool:
@@ -106,7 +106,7 @@ class Outline:
         position = len(self.forms)
         children: Sequence[Any] = ()
         if self.has_identity(x) and self._positions.setdefault(id(x), position) != position:
-            form = Form(Role.SAME, self._positions[id(x)])
+            form = PartForm(Role.SAME, self._positions[id(x)])
         else:
             form, children = self.special(x) or _opened(x) or (self.opaque(x), ())
         self.forms.append(form)
@@ -118,7 +118,7 @@ class Outline:
 
 
 def built(
-    forms: Sequence[Form], leaf: Callable[[int, list[Any]], Any], objects: list[Any]
+    forms: Sequence[PartForm], leaf: Callable[[int, list[Any]], Any], objects: list[Any]
 ) -> Iterator[Any]:
     """The values that `forms` describe. `objects` receives the one for each form.
 
@@ -150,7 +150,7 @@ def built(
         yield value()
 
 
-def names_of(forms: Sequence[Form], labels: Sequence[str]) -> list[str]:
+def names_of(forms: Sequence[PartForm], labels: Sequence[str]) -> list[str]:
     """The Python expression for each form, given those of the whole values."""
     names, pending = [], list(reversed(labels))
     for role, detail, count in forms:
@@ -165,5 +165,5 @@ def names_of(forms: Sequence[Form], labels: Sequence[str]) -> list[str]:
     return names
 
 
-def data_names(forms: Sequence[Form], names: Sequence[str]) -> list[str]:
+def data_names(forms: Sequence[PartForm], names: Sequence[str]) -> list[str]:
     return [name for form, name in zip(forms, names, strict=True) if form.role is Role.DATA]

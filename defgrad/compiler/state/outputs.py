@@ -6,7 +6,7 @@ import copy
 from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
-from defgrad.compiler.state.outlines import Form, Outline, Role, fixed, is_atom
+from defgrad.compiler.state.outlines import Outline, PartForm, Role, fixed, is_atom
 from defgrad.compiler.state.stores import Store
 from defgrad.flow.mutation.lasting import memory_of
 from defgrad.source import user_source, warn_at
@@ -25,28 +25,28 @@ class Outputs(Outline):
         #: A traced value among them that the program cannot give back.
         self.lost: Array | None = None
 
-    def special(self, x: Any) -> tuple[Form, Sequence[Any]] | None:
+    def special(self, x: Any) -> tuple[PartForm, Sequence[Any]] | None:
         if id(x) in self._twins:
-            return Form(Role.INPUT, self._twins[id(x)]), ()
+            return PartForm(Role.INPUT, self._twins[id(x)]), ()
         if is_traced(x):
             if any(part._now()._scope not in (self._scope, None) for part in x._handles()):
                 self.lost = x
             elif type(x) is not Array and x._items() is None:
                 opened = x._opened()
-                return Form(Role.NODE, (type(opened), None), len(opened)), opened
-            return (Form(Role.DATA), ()) if type(x) is Array or self.lost is not None else None
+                return PartForm(Role.NODE, (type(opened), None), len(opened)), opened
+            return (PartForm(Role.DATA), ()) if type(x) is Array or self.lost is not None else None
         if type(x) is str and values_in(x):
             literals, fields = split_placeholders(x)
             detail = literals, [spec for _, spec in fields]
-            return Form(Role.TEXT, detail, len(fields)), [value for value, _ in fields]
+            return PartForm(Role.TEXT, detail, len(fields)), [value for value, _ in fields]
         if is_atom(x) or id(memory_of(x)) in self._lasting:
             return fixed(x), ()
-        return (Form(Role.COPY, copy.copy(x)), ()) if is_array(x) else None
+        return (PartForm(Role.COPY, copy.copy(x)), ()) if is_array(x) else None
 
-    def opaque(self, x: Any) -> Form:
+    def opaque(self, x: Any) -> PartForm:
         held = [array for array, _ in Reach([("", x)], every_attribute=True).arrays]
         self.lost = next(filter(is_traced, held), self.lost)
-        return Form(Role.COPY, x) if type(x) in (set, bytearray) else fixed(x)
+        return PartForm(Role.COPY, x) if type(x) in (set, bytearray) else fixed(x)
 
 
 def outlined(

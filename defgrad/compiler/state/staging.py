@@ -15,7 +15,7 @@ from defgrad.compiler.cache.guards import same_value
 from defgrad.compiler.state import changes, tallies, views
 from defgrad.compiler.state.inputs import Inputs, is_log
 from defgrad.compiler.state.logs import Log, hooks_for, later
-from defgrad.compiler.state.outlines import Form, Role, built, data_names, fixed, names_of
+from defgrad.compiler.state.outlines import PartForm, Role, built, data_names, fixed, names_of
 from defgrad.compiler.state.outputs import Outputs, outlined
 from defgrad.compiler.state.reasons import (
     OTHERS_STATE,
@@ -31,7 +31,7 @@ from defgrad.compiler.state.stores import Action, State, Store
 from defgrad.compiler.state.twins import Twins, has_drifted
 from defgrad.errors import TraceError
 from defgrad.flow.control.outcomes import Pending
-from defgrad.flow.mutation.lasting import Buffer, Lasting, memory_of
+from defgrad.flow.mutation.lasting import Elements, Lasting, memory_of
 from defgrad.flow.mutation.places import UNSET, Items, Place
 from defgrad.flow.mutation.snapshots import Keeper, Snapshots
 from defgrad.flow.mutation.unread import Unread
@@ -107,7 +107,7 @@ class Stage(Keeper):
         if OTHERS_STATE in self._lessons and not places and least <= Change.CONCRETE:
             self._learn(changes.stored_by_others(lasting))
         self._pinned = lasting.objects() if places else {}
-        self._choices: dict[tuple[int, int], Form] = {}
+        self._choices: dict[tuple[int, int], PartForm] = {}
         self._inputs = self._outlined(_SHARING in self._lessons)
         self._names = names_of(self._inputs.forms, [place.label for place in places])
         self._watched = self._inputs.watched(self._names)
@@ -126,11 +126,11 @@ class Stage(Keeper):
         place = self._places[number]
         return NeedsItself(f"the value of `{place.label}` is needed", place, offset)
 
-    def _choice(self, number: int, offset: int, x: Any) -> Form | None:
+    def _choice(self, number: int, offset: int, x: Any) -> PartForm | None:
         if self._itself(number, offset) in self._lessons:
             form = None if is_log(x) else fixed(x)
         elif is_log(x) and NeedsLog("", id(x), source=None) in self._lessons:
-            form = Form(Role.LOG, Static(x) if hooks_for(x) in self._lessons else None)
+            form = PartForm(Role.LOG, Static(x) if hooks_for(x) in self._lessons else None)
         else:
             form = None
         if form:
@@ -223,7 +223,7 @@ class Stage(Keeper):
         """The new values of the places that have no twins."""
         lasting, found, reasons = self._lasting, {}, []
         olds = lasting.differences() | {
-            Buffer(x, lasting.label_of(x)): None for x in self._written.values()
+            Elements(x, lasting.label_of(x)): None for x in self._written.values()
         }
         kinds = {place: changes.change_of(place, old, lasting) for place, old in olds.items()}
         only_tallies = self._least == Change.CONCRETE and not self._places

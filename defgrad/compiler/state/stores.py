@@ -15,7 +15,7 @@ import numpy as np
 
 from defgrad.compiler.arguments import Arguments
 from defgrad.compiler.state.inputs import Inputs, is_log
-from defgrad.compiler.state.outlines import Form, Role, built, fixed
+from defgrad.compiler.state.outlines import PartForm, Role, built, fixed
 from defgrad.errors import ArgumentError, TraceError
 from defgrad.flow.mutation.lasting import memory_of
 from defgrad.flow.mutation.places import Items, Place
@@ -64,11 +64,11 @@ class Reading(NamedTuple):
 class State:
     #: The places whose values are inputs, and what those must be like.
     places: list[Place]
-    forms: list[Form]
+    forms: list[PartForm]
     kinds: list[Any]
     #: What `Inputs` needs to outline them in the same way.
     pinned: dict[int, Any]
-    choices: dict[tuple[int, int], Form]
+    choices: dict[tuple[int, int], PartForm]
     writes: bool
     #: By position, the inputs whose `id` the function took.
     identified: dict[int, Any]
@@ -80,7 +80,7 @@ class State:
     unsteady: list[int | str]
     #: The writes come first. Each has one value in `stored`, whose data are the graph's last outputs.
     stores: list[Store]
-    stored: list[Form]
+    stored: list[PartForm]
     weak: list[bool]
     stored_names: list[str]
     #: What the guards must watch in the place of the places' values.
@@ -107,7 +107,7 @@ class State:
         written = (reading.objects[i] for i in self.targets(Action.WRITE))
         return [x for x in written if isinstance(x, np.ndarray)]
 
-    def _choice(self, number: int, offset: int, x: Any) -> Form | None:
+    def _choice(self, number: int, offset: int, x: Any) -> PartForm | None:
         form = self.choices.get((number, offset))
         if form is None or form.role is Role.FIXED:
             return form and fixed(x)

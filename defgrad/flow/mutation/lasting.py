@@ -18,11 +18,11 @@ from defgrad.tracer.intake import owner, same_bits
 from defgrad.tracer.scope import Scope
 
 
-class Buffer(Place):
+class Elements(Place):
     """The contents of a NumPy array."""
 
     def __init__(self, holder: NDArray[Any], label: str) -> None:
-        super().__init__(holder, Buffer, label)
+        super().__init__(holder, Elements, label)
 
     def get(self) -> NDArray[Any]:
         return self.holder.copy()  # type: ignore[no-any-return]
@@ -127,7 +127,7 @@ class Lasting(Snapshot):
                 changed[Items(collection, name)] = old
         for buffer, name, copy in self._buffers:
             if not same_bits(buffer, copy):
-                changed[Buffer(buffer, name)] = copy
+                changed[Elements(buffer, name)] = copy
         return changed
 
     def undo(self, scope: Scope) -> None:

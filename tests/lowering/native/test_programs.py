@@ -135,4 +135,4 @@ def test_small_solves(dtype):
 
 def test_flops_include_those_in_kernels():
     compiled = dg.defn(lambda w, x: dg.scan(lambda c, _: (w @ c, None), x, None, length=5)[0])
-    assert compiled.compile(np.ones((20, 20)), np.ones(20)).flops == 2 * 20 * 20
+    assert compiled.compile(np.ones((20, 20)), np.ones(20)).flops == 5 * 2 * 20 * 20
