@@ -15,14 +15,14 @@ def _doubles_the_first(a, b):
 
 
 def test_one_array_passed_twice_is_one_array():
-    f, x = dg.defn(_doubles_the_first), np.array([1.0, 2.0])
+    f, x = dg.defn(_doubles_the_first, mutates=()), np.array([1.0, 2.0])
     assert [f(x, x.copy()), f(x, x), f(x, x.copy())] == [6, 8, 6]
 
 
 def test_a_write_to_one_of_two_overlapping_arguments_is_refused():
     x = np.array([1.0, 2.0])
     with pytest.raises(dg.TraceError, match=r"(?s)memory.*test_arguments\.py"):
-        dg.defn(_doubles_the_first)(x, x[::-1])
+        dg.defn(_doubles_the_first, mutates=())(x, x[::-1])
 
 
 def test_overlapping_arguments_may_be_read():

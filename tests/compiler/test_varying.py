@@ -150,7 +150,7 @@ def test_exact_shapes_serve_where_padding_cannot():
     assert_same(add(np.ones(1), np.arange(3.0)), np.arange(1.0, 4))
     assert_same(add(np.ones(0), np.ones(0)), np.ones(0))
 
-    @dg.defn(varying={"x": 0, "y": 0})
+    @dg.defn(varying={"x": 0, "y": 0}, mutates=())
     def aliased(x, y):
         x += 1
         return y
