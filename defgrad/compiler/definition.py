@@ -44,7 +44,6 @@ class FunctionDefinition:
     def __init__(self, function: Callable[..., Any]) -> None:
         if not callable(function):
             raise TraceError(f"Expected a function, but got this {type(function).__name__}.")
-        functools.update_wrapper(self, function, updated=())
         self.__name__ = self._name = getattr(function, "__name__", type(function).__name__)
         self._root = function
         #: The instance, if this is a method. It is an argument that no transform sees.

@@ -67,6 +67,7 @@ class Function(FunctionDefinition, Generic[_P, _R]):
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
+        functools.update_wrapper(self, function, updated=())
         self._may_pass_on = False
         self._traces = traces.Traces()
         self._info = CacheInfo()

@@ -22,13 +22,8 @@ Shares: TypeAlias = dict[Source | None, float]
 _FEWEST_SAMPLES = 20
 _CONTROL = ("while", "conditional", "call")
 _WITHOUT_MEMORY = (
-    *_CONTROL,
-    "parameter",
-    "constant",
-    "tuple",
-    "get-tuple-element",
-    "bitcast",
-    "opt-barrier",
+    *(*_CONTROL, "parameter", "constant"),
+    *("tuple", "get-tuple-element", "bitcast", "opt-barrier"),
 )
 
 
@@ -67,9 +62,8 @@ class Attribution:
         x = self._instructions[name]
         if x.opcode == "fusion":
             opcodes = {self._instructions[inner].opcode for inner in x.inside}
-            return opcodes <= {"parameter", "constant", "broadcast"} and all(
-                map(self._is_filling, x.operands)
-            )
+            only_spreads = opcodes <= {"parameter", "constant", "broadcast"}
+            return only_spreads and all(map(self._is_filling, x.operands))
         return x.opcode == "constant"
 
     def _within(self, name: str) -> Iterator[str]:

@@ -65,10 +65,8 @@ def has_grown(place: Place, old: Any) -> bool:
 
 def change_of(place: Place, old: Any, lasting: Lasting) -> Change:
     new, is_longer = place.get(), has_grown(place, old)
-    if any(
-        is_traced(x)
-        for x, _ in Reach([("", new)], every_attribute=True, skipped=lasting.objects()).arrays
-    ):
+    fresh = Reach([("", new)], every_attribute=True, skipped=lasting.objects())
+    if any(is_traced(x) for x, _ in fresh.arrays):
         return Change.TRACED
     if any(type(x) is str and values_in(x) for x in (new[len(old) :] if is_longer else [new])):
         return Change.TRACED
@@ -94,9 +92,8 @@ def warn_of_leftovers(lasting: Lasting, scope: Scope) -> None:
     for x in scope.trace[Uses].objects.values():
         parts = [x] if lasting.has_seen(x) and not (is_plain(x) or callable(x)) else []
         for _ in range(_DEEPEST_SEARCHED):
-            parts = gc.get_referents(*(y for y in parts if not isinstance(y, _NOT_SEARCHED)))[
-                -_WIDEST_SEARCHED:
-            ]
+            holders = (y for y in parts if not isinstance(y, _NOT_SEARCHED))
+            parts = gc.get_referents(*holders)[-_WIDEST_SEARCHED:]
             if left := [y for y in parts if isinstance(y, Array) and y._scope is scope]:
                 warn_at(
                     left[0]._value.source or user_source(),
