@@ -16,6 +16,7 @@ from defgrad.ir import Type
 from defgrad.ir.expr import Opaque
 from defgrad.ir.types import as_dtype
 from defgrad.lowering.devices import calling_jax
+from defgrad.lowering.settings import embedding_constants
 
 Flat: TypeAlias = Callable[..., Sequence[Any]]
 
@@ -46,11 +47,13 @@ def _lowered(fn: Opaque, types: Sequence[Type]) -> Any:
 
 def digest(fn: Opaque, types: Sequence[Type]) -> str:
     """A hash of what `fn` lowers to. It is empty if that calls Python, or lacks some constants."""
-    if jax.config.values.get("jax_use_simplified_jaxpr_constants"):
-        return ""
-    with calling_jax():
+    with calling_jax(), embedding_constants():
         text = _lowered(fn, types).as_text()
-    return "" if "callback" in text else hashlib.sha256(text.encode()).hexdigest()
+    # A constant that is left out of the text is one more argument, however JAX marks it.
+    signature = text.partition("@main(")[2].partition("\n")[0]
+    if "callback" in text or signature.count("%arg") != len(types):
+        return ""
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
 def flops(fn: Opaque, types: Sequence[Type]) -> float:

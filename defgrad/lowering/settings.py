@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,6 +14,8 @@ from defgrad.options import options
 #: The `value` of each is this thread's setting, or `None`.
 JAX_PRECISION: Any = jax.default_matmul_precision
 JAX_DEVICE: Any = jax.default_device
+_EMBEDDED_BYTES = "jax_embedded_constants_max_bytes"
+_embedding = threading.RLock()
 
 
 def settings_key() -> object:
@@ -37,3 +40,19 @@ def running_rules() -> Iterator[None]:
         jax.numpy_dtype_promotion("standard"),
     ):
         yield
+
+
+@contextlib.contextmanager
+def embedding_constants() -> Iterator[None]:
+    """Keep constants in the text of a program. Newer versions of JAX make arguments of large ones."""
+    if _EMBEDDED_BYTES not in jax.config.values:
+        yield
+        return
+    # JAX offers this setting only for the whole process. It changes no result.
+    with _embedding:
+        before = jax.config.values[_EMBEDDED_BYTES]
+        jax.config.update(_EMBEDDED_BYTES, -1)
+        try:
+            yield
+        finally:
+            jax.config.update(_EMBEDDED_BYTES, before)
