@@ -1,18 +1,20 @@
 """Our containers in the hands of JAX code.
 
-JAX does not open a dataclass, so it is given an instance of a subclass that it does open: a *proxy*.
-A gradient has `None` where a model has integers, so a proxy hides such fields from JAX, and matches
-another whichever of the two they hold. Which of them a result gets is settled afterwards, and so is
-the order of each dict, whose keys JAX sorts.
+JAX learns of each registered class, and of each dataclass that it is given. It must be the class itself
+and no stand-in, or a mask that the JAX code captures or builds would count as one true leaf.
+
+A gradient has `None` where a model has integers. So during a call such fields are hidden from JAX, and
+an instance matches another whichever of the two they hold. Which of them a result gets is settled
+afterwards, and so is the order of each dict, whose keys JAX sorts.
 """
 
 from __future__ import annotations
 
 import collections
+import contextlib
 import contextvars
 import dataclasses
-import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
@@ -21,32 +23,70 @@ from defgrad.ir.types import is_inexact
 from defgrad.lowering.foreign import is_jax_array, is_jax_tracer
 from defgrad.tracer import tree
 from defgrad.tracer.intake import is_array
-from defgrad.tracer.statics import Static
+from defgrad.tracer.statics import Fields, Static
 
 #: The kind of each container on the way to a node, and the position in that.
 _Path: TypeAlias = tuple[tuple[Any, int], ...]
 _Parts: TypeAlias = tuple[Any, Any, Any]
-_NOTE = "_defgrad_note"
+
+
+class _Note(NamedTuple):
+    """What a call knows of an instance that it was given, or that JAX has put together."""
+
+    #: Held so that its id stays its own.
+    instance: Any
+    #: The fields that JAX has filled, which are not hidden whatever they hold.
+    shown: Collection[str]
+    #: The call, if the hidden fields are those of one of its arguments, and not of a state in one.
+    origin: object
 
 
 class _JaxCall:
     """One call of JAX code."""
 
-    def __init__(self) -> None:
-        #: For a class, its fields that hold arrays of integers in one argument and `None` in another.
-        self.buffers: dict[type, set[str]] = collections.defaultdict(set)
+    def __init__(self, instances: list[tuple[Any, _Path, _Parts]]) -> None:
+        #: Stands for the call in JAX's caches, which must not keep its arrays alive.
+        self.token = object()
+        self.notes = {
+            id(node): _Note(node, (), None if _is_in_record(path) else self.token)
+            for node, path, _ in instances
+        }
+        #: For a class, its fields that hold arrays or floats in some argument.
+        self.numeric: dict[type, set[str]] = collections.defaultdict(set)
+        blank, whole = set(), set()
+        for _, _, (cls, names, children) in instances:
+            for name, x in zip(names, children, strict=True):
+                if not all(map(_is_setting, tree.leaves(x))):
+                    self.numeric[cls].add(name)
+                if x is None:
+                    blank.add((cls, name))
+                elif is_jax_array(x) and not is_inexact(x.dtype):
+                    whole.add((cls, name))
+        #: The fields that hold arrays of integers in one argument and `None` in another.
+        self.buffers = blank & whole
+
+    def hidden_in(self, node: Any) -> dict[int, Any]:
+        """By position, the fields that hold only Python integers, strings and the like."""
+        cls, note = type(node), self.notes.get(id(node))
+        shown = self.numeric[cls] if note is None else note.shown
+
+        def is_hidden(name: str, value: Any) -> bool:
+            if (cls, name) in self.buffers:
+                return note is None or name not in shown
+            if name in shown or tree.is_registered(cls):
+                return False
+            leaves = tree.leaves(value)
+            return all(map(_is_setting, leaves)) if leaves else _is_blank(value)
+
+        fields = enumerate(zip(*tree.fields_of(node, cls), strict=True))
+        return {i: x for i, (name, x) in fields if is_hidden(name, x)}
 
 
 _call: contextvars.ContextVar[_JaxCall | None] = contextvars.ContextVar("call", default=None)
 
 
-class _Note(NamedTuple):
-    """What a proxy knows of itself, unless the JAX code made it by calling its class."""
-
-    #: The fields that JAX has filled, which are not hidden whatever they hold.
-    shown: frozenset[str]
-    #: The call, if the hidden fields are those of one of its arguments, and not of a state in one.
-    origin: _JaxCall | None
+def _token() -> object:
+    return None if (call := _call.get()) is None else call.token
 
 
 def _is_setting(leaf: Any) -> bool:
@@ -67,65 +107,66 @@ def _is_record(kind: Any) -> bool:
     return kind is jax or hasattr(kind, "_fields")
 
 
-def _hidden_in(node: Any) -> dict[int, Any]:
-    """By position, the fields of a proxy that hold only Python integers, strings and the like."""
-    cls, call = tree.PROXIES[type(node)], _call.get()
-    shown = getattr(node, _NOTE, _Note(frozenset(), None)).shown
-
-    def is_hidden(name: str, value: Any) -> bool:
-        leaves = tree.leaves(value)
-        is_buffer = call is not None and name in call.buffers[cls]
-        return is_buffer or (all(map(_is_setting, leaves)) if leaves else _is_blank(value))
-
-    fields = enumerate(zip(*tree.fields_of(node, cls), strict=True))
-    return {i: x for i, (name, x) in fields if name not in shown and is_hidden(name, x)}
+def _is_mask(shown: list[Any]) -> bool:
+    """Whether they are flags or labels in the place of arrays."""
+    leaves = tree.leaves(shown)
+    return bool(leaves) and all(isinstance(x, bool | str) for x in leaves)
 
 
 class _Hidden:
-    """What JAX keeps of a proxy besides its children."""
+    """What JAX keeps of an instance besides its children."""
 
-    def __init__(self, names: Any, values: dict[int, Any], origin: _JaxCall | None) -> None:
+    def __init__(self, names: Any, values: dict[int, Any], origin: object) -> None:
         self.names, self.values, self.origin = names, values, origin
         leaves = {i: tree.leaves(x) for i, x in values.items()}
         self._keys = {i: list(map(Static, x)) for i, x in leaves.items() if x}
         # JAX's caches outlive a call, and must not hand its arrays to the next.
         has_arrays = any(is_jax_array(x) for items in leaves.values() for x in items)
-        self._call = _call.get() if has_arrays else None
+        self._call = _token() if has_arrays else None
 
     def __eq__(self, other: object) -> bool:
         if not (isinstance(other, _Hidden) and self.names == other.names):
             return False
-        is_current = all(x._call in (None, _call.get()) for x in (self, other))
+        is_current = all(x._call in (None, _token()) for x in (self, other))
         return is_current and all(other._keys.get(i, key) == key for i, key in self._keys.items())
 
     def __hash__(self) -> int:
         return hash(self.names)
 
+    def __repr__(self) -> str:
+        statics = self.names.statics if isinstance(self.names, Fields) else {}
+        return repr((*self.names, statics | {self.names[i]: x for i, x in self.values.items()}))
 
-@functools.cache
-def _proxy(cls: type) -> type:
-    slots = (_NOTE,) if hasattr(cls, "__weakref__") else (_NOTE, "__weakref__")
-    namespace = {"__module__": cls.__module__, "__qualname__": cls.__qualname__, "__slots__": slots}
-    proxy = type(cls)(cls.__name__, (cls,), namespace)
 
-    def flatten(node: Any) -> tuple[list[tuple[Any, Any]], _Hidden]:
-        (names, children), hidden = tree.fields_of(node, cls), _hidden_in(node)
-        shown = [None if i in hidden else _as_leaf(x) for i, x in enumerate(children)]
-        keys, note = map(jax.tree_util.GetAttrKey, names), getattr(node, _NOTE, None)
-        origin = _call.get() if note is None else note.origin
-        return list(zip(keys, shown, strict=True)), _Hidden(names, hidden, origin)
+def _flatten(node: Any) -> tuple[list[tuple[Any, Any]], _Hidden]:
+    names, children = tree.fields_of(node, type(node))
+    hidden, origin = {}, None
+    if (call := _call.get()) is not None:
+        hidden, note = call.hidden_in(node), call.notes.get(id(node))
+        origin = call.token if note is None else note.origin
+        children = [None if i in hidden else _as_leaf(x) for i, x in enumerate(children)]
+        if _is_mask(children):
+            hidden, origin = {}, None
+    keys = map(jax.tree_util.GetAttrKey, names)
+    return list(zip(keys, children, strict=True)), _Hidden(names, hidden, origin)
 
+
+def _tell_jax(cls: type) -> None:
     def unflatten(hidden: _Hidden, children: Any) -> Any:
         filled = [hidden.values.get(i) if x is None else x for i, x in enumerate(children)]
-        node = tree.closed(proxy, hidden.names, filled)
-        shown = frozenset(k for k, x in zip(hidden.names, children, strict=True) if x is not None)
-        tree.note_built(node, hidden.names)
-        object.__setattr__(node, _NOTE, _Note(shown, hidden.origin))
+        node = tree.closed(cls, hidden.names, filled)
+        if (call := _call.get()) is not None:
+            shown = [k for k, x in zip(hidden.names, children, strict=True) if x is not None]
+            call.notes[id(node)] = _Note(node, shown, hidden.origin)
         return node
 
-    jax.tree_util.register_pytree_with_keys(proxy, flatten, unflatten)
-    tree.PROXIES[proxy] = cls
-    return proxy
+    # JAX may know a registered class already.
+    with contextlib.suppress(ValueError):
+        jax.tree_util.register_pytree_with_keys(cls, _flatten, unflatten)
+    tree.KNOWN_TO_JAX.add(cls)
+
+
+tree.ON_REGISTER.append(_tell_jax)
 
 
 def _as_leaf(child: Any) -> Any:
@@ -133,23 +174,10 @@ def _as_leaf(child: Any) -> Any:
     return jax.numpy.asarray(child) if type(child) is float else child
 
 
-def _proxied(value: Any) -> Any:
-    """`value`, with a proxy for each dataclass that JAX does not know, and each registered class."""
-    if (parts := tree.opened(value)) is None:
-        return value
-    kind, extra, children = parts
-    if not (dataclasses.is_dataclass(kind) or tree.is_registered(kind)):
-        return tree.closed(kind, extra, list(map(_proxied, children)))
-    node = tree.closed(_proxy(kind), extra, list(map(_proxied, children)))
-    tree.note_built(node, extra)
-    return node
-
-
 def _nodes(value: Any, path: _Path = ()) -> Iterator[tuple[Any, _Path, _Parts]]:
-    """Each dict and proxy in `value`."""
+    """Each container in `value`."""
     if (parts := tree.opened(value)) is not None:
-        if parts[0] is dict or type(value) in tree.PROXIES:
-            yield value, path, parts
+        yield value, path, parts
         for i, child in enumerate(parts[2]):
             yield from _nodes(child, (*path, (parts[0], i)))
 
@@ -171,20 +199,22 @@ def _keys(parts: _Parts, path: _Path) -> list[object]:
     return [(kind, extra, False, ending) for ending in endings[inner:]]
 
 
-def _restored(value: Any, path: _Path, models: dict[object, tuple[Any, _Parts]]) -> Any:
+def _restored(
+    value: Any, path: _Path, models: dict[object, tuple[Any, _Parts]], call: _JaxCall
+) -> Any:
     if (parts := tree.opened(value)) is None:
         return value
     kind, extra = parts[:2]
-    children = [_restored(x, (*path, (kind, i)), models) for i, x in enumerate(parts[2])]
-    is_ours = kind is dict or type(value) in tree.PROXIES
-    if found := next(filter(None, map(models.get, _keys(parts, path))), None) if is_ours else None:
-        model, (_, order, olds) = found
-        if kind is dict:
+    children = [_restored(x, (*path, (kind, i)), models, call) for i, x in enumerate(parts[2])]
+    note = call.notes.get(id(value))
+    if (kind is dict or note) and (found := [*filter(None, map(models.get, _keys(parts, path)))]):
+        model, (_, order, olds) = found[0]
+        if note is None:
             extra = order if extra[0] == extra[1] else extra
-        elif hasattr(value, _NOTE):
+        else:
             # What came by way of a state, or from JAX's cache, may be a model's or a gradient's.
-            is_known = getattr(value, _NOTE).origin is _call.get()
-            for i in _hidden_in(value).keys() & _hidden_in(model).keys():
+            is_known = note.origin is call.token
+            for i in call.hidden_in(value).keys() & call.hidden_in(model).keys():
                 if not is_known or (_is_in_record(path) and _is_blank(children[i])):
                     children[i] = olds[i]
     return tree.closed(kind, extra, children)
@@ -192,26 +222,20 @@ def _restored(value: Any, path: _Path, models: dict[object, tuple[Any, _Parts]])
 
 def called(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """`function(*args, **kwargs)`, for JAX code."""
-    call, given = _JaxCall(), _proxied((args, kwargs))
     models: dict[object, tuple[Any, _Parts]] = {}
-    blank, whole = set(), set()
-    for node, path, parts in _nodes(given[0] + tuple(given[1].values())):
-        for key in _keys(parts, path):
+    instances = []
+    for node, path, parts in _nodes((*args, *kwargs.values())):
+        kind = parts[0]
+        if dataclasses.is_dataclass(kind) and kind not in tree.KNOWN_TO_JAX:
+            _tell_jax(type(node))
+        if kind in tree.KNOWN_TO_JAX:
+            instances.append((node, path, parts))
+        for key in _keys(parts, path) if kind is dict or kind in tree.KNOWN_TO_JAX else ():
             models.setdefault(key, (node, parts))
-        if parts[0] is not dict:
-            object.__setattr__(
-                node, _NOTE, _Note(frozenset(), None if _is_in_record(path) else call)
-            )
-            for name, x in zip(parts[1], parts[2], strict=True):
-                if x is None:
-                    blank.add((parts[0], name))
-                elif is_jax_array(x) and not is_inexact(x.dtype):
-                    whole.add((parts[0], name))
-    for cls, name in blank & whole:
-        call.buffers[cls].add(name)
-    token = _call.set(call)
+    call = _JaxCall(instances)
+    previous = _call.set(call)
     try:
-        result = function(*given[0], **given[1])
-        return _restored(result, (), models) if models else result
+        result = function(*args, **kwargs)
+        return _restored(result, (), models, call) if models else result
     finally:
-        _call.reset(token)
+        _call.reset(previous)

@@ -97,8 +97,9 @@ def is_cached_property(kind: type, name: str) -> bool:
     return isinstance(getattr(kind, name, None), functools.cached_property)
 
 
-#: For each subclass that stands for a dataclass in JAX code, that dataclass.
-PROXIES: dict[type, type] = {}
+#: The classes that `pytrees` has told JAX of, and what tells it of a class as that is registered.
+KNOWN_TO_JAX: set[type] = set()
+ON_REGISTER: list[Callable[[type], None]] = []
 _REGISTERED: set[type] = set()
 #: By id, the instances that were built with children that look static, as those of a mask do.
 _BUILT: dict[int, tuple[weakref.ref[Any], Sequence[str]]] = {}
@@ -121,15 +122,9 @@ def register(cls: type[_T]) -> type[_T]:
         raise ArgumentError(
             f"`tree.register` takes a class whose instances are their attributes, not {cls!r}."
         )
-
-    def flatten(node: Any) -> tuple[list[tuple[Any, Any]], Any]:
-        names, children = fields_of(node, cls)
-        return list(zip(keys_of(cls, names, len(names)), children, strict=True)), names
-
     _REGISTERED.add(cls)
-    # JAX may know the class already.
-    with contextlib.suppress(ValueError):
-        jax.tree_util.register_pytree_with_keys(cls, flatten, functools.partial(closed, cls))
+    for tell in ON_REGISTER:
+        tell(cls)
     return cls
 
 
@@ -174,7 +169,7 @@ def fields_of(node: Any, kind: type) -> tuple[Sequence[str], list[Any]]:
     values |= {name: x for name, x in own.items() if not is_cached_property(kind, name)}
     static = {x.name for x in fields if x.metadata.get("static")}
     if kind in _REGISTERED:
-        built = children_of_built(node)
+        built = _BUILT.get(id(node), (None, ()))[1]
         static |= {name for name, x in values.items() if not (name in built or _is_child(x))}
     if not static:
         return tuple(values), list(values.values())
@@ -185,15 +180,11 @@ def fields_of(node: Any, kind: type) -> tuple[Sequence[str], list[Any]]:
     return names, [values[name] for name in names]
 
 
-def note_built(instance: Any, children: Sequence[str]) -> None:
+def _note_built(instance: Any, children: Sequence[str]) -> None:
     """Remember that these attributes are children, whatever they hold."""
     key = id(instance)
     with contextlib.suppress(TypeError):
         _BUILT[key] = weakref.ref(instance, lambda _: _BUILT.pop(key, None)), children
-
-
-def children_of_built(instance: Any) -> Sequence[str]:
-    return _BUILT.get(id(instance), (None, ()))[1]
 
 
 def _instance(kind: type, names: Sequence[str], children: Sequence[Any]) -> Any:
@@ -201,7 +192,7 @@ def _instance(kind: type, names: Sequence[str], children: Sequence[Any]) -> Any:
     instance: Any = object.__new__(kind)
     values = dict(zip(names, children, strict=True))
     if kind in _REGISTERED and (others := [k for k, x in values.items() if not _is_child(x)]):
-        note_built(instance, others)
+        _note_built(instance, others)
     if isinstance(names, Fields):
         values = {name: (values if name in values else names.statics)[name] for name in names.order}
     for name, value in values.items():
@@ -229,8 +220,8 @@ def opened(node: Any) -> tuple[Any, Any, Sequence[Any]] | None:
     if adapter := adapter_of(node):
         parts = adapter.opened(node)
         return parts and (adapter, (tuple(parts[1]), parts[0]), list(parts[1].values()))
-    if kind in PROXIES or is_registered(kind):
-        return (kind := PROXIES.get(kind, kind)), *fields_of(node, kind)
+    if is_registered(kind) or kind in KNOWN_TO_JAX:
+        return kind, *fields_of(node, kind)
     if not jax.tree_util.all_leaves([node]):
         visits = iter([False])
         pairs, treedef = jax.tree_util.tree_flatten_with_path(node, lambda _: next(visits, True))

@@ -209,6 +209,69 @@ def test_optax_leaves_integers_alone_whatever_its_state_holds(make, optimiser):
     assert loss(run.model) < loss(make()) and compiled.cache_info().traces == 1
 
 
+@dataclasses.dataclass
+class Affine:
+    w: np.ndarray
+    bias: np.ndarray
+    order: np.ndarray
+    heads: int = 2
+
+
+@dg.tree.register
+class Biased:
+    def __init__(self):
+        self.w, self.bias, self.order = np.eye(2), np.ones(2), np.arange(2)
+
+
+def affine():
+    return Affine(np.eye(2), np.ones(2), np.arange(2))
+
+
+def weights_of(model):
+    return dg.tree.map_with_path(lambda path, x: path[0].name == "w", model)
+
+
+def captured(model):
+    mask = weights_of(model)
+    return lambda _: mask
+
+
+@pytest.mark.parametrize(
+    ("make", "mask"),
+    [
+        *[(make, lambda model: weights_of) for make in (head, affine, Biased)],
+        (head, captured),
+        (Biased, captured),
+        (affine, weights_of),
+        (affine, lambda model: lambda _: Affine(True, False, False)),
+    ],
+)
+def test_a_mask_picks_its_fields_however_it_was_made(make, mask):
+    optimiser = optax.adamw(0.125, weight_decay=1.0, mask=mask(make()))
+
+    def step(model, state):
+        gradient = dg.grad(lambda m: 0 * (m.w + m.bias).sum())(model)
+        updates, state = dg.from_jax(optimiser.update)(gradient, state, model)
+        return dg.tree.update(model, updates), state
+
+    for run in (step, dg.defn(step)):
+        model, _ = run(*run(make(), dg.from_jax(optimiser.init)(make())))
+        np.testing.assert_allclose(model.w, 0.875**2 * np.eye(2))
+        for name in {"bias", "heads", "order"} & set(dir(model)):
+            assert np.array_equal(getattr(model, name), getattr(make(), name))
+
+
+def test_jax_code_builds_a_dataclass_as_the_carry_of_a_loop():
+    def doubled(model):
+        def body(_, m):
+            return Affine(m.w * m.heads, m.bias, m.order, m.heads)
+
+        return jax.lax.fori_loop(0, 3, body, model)
+
+    model = dg.from_jax(doubled)(affine())
+    assert (model.w.tolist(), model.heads) == ([[8, 0], [0, 8]], 2)
+
+
 def test_weights_that_a_registered_class_holds_statically_are_named():
     model = Network()
     model.extra = [types.SimpleNamespace(w=np.ones(2))]

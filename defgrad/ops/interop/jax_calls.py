@@ -25,8 +25,9 @@ def _for_jax(x: Array) -> Any:
 def from_jax(fn: Callable[..., Any]) -> Callable[..., Any]:
     """`fn`, a JAX function, made callable on our arrays at full precision, in a `defn` or outside.
 
-    JAX differentiates and batches that code, and no other. It sees dataclasses as pytrees, but leaves
-    their fields of Python integers and strings alone. Dicts keep their order.
+    JAX differentiates and batches that code, and no other. The dataclasses that it is given are
+    registered as pytrees, but their fields of Python integers and strings are left alone. Dicts keep
+    their order.
 
     >>> import jax
     >>> float(dg.grad(dg.from_jax(jax.nn.softplus))(0.0))
