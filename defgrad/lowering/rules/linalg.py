@@ -37,7 +37,12 @@ def _if_finite(factorise: Callable[[Value], _Results], a: Value) -> _Results:
 
 @lowers(prim.cholesky)
 def _cholesky(a: Value) -> Value:
-    return linalg.cholesky(a, symmetrize_input=False) if a.size else a
+    if not a.size:
+        return a
+    factor = linalg.cholesky(a, symmetrize_input=False)
+    # A pivot that is NaN stops some builds of LAPACK. Others go on, so it reaches the last pivot.
+    has_failed = jnp.isnan(factor[..., -1:, -1:]) & jnp.tri(a.shape[-1], dtype=bool)
+    return jnp.where(has_failed, factor[..., -1:, -1:], factor)
 
 
 @lowers(prim.lu)

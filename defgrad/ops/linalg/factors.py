@@ -38,7 +38,7 @@ def cholesky(x: ArrayLike, /, *, upper: bool = False) -> Array:
     """The lower triangular `l` with `l @ l.mT.conj() == x`, or with `upper` its adjoint.
 
     It factorises the Hermitian part of `x`, so the gradient is Hermitian. If that is not positive
-    definite, the result is NaN.
+    definite, or holds a NaN, the whole triangle is NaN.
     """
     return cholesky_factor(x, upper, None)
 

@@ -300,3 +300,12 @@ def test_refusals(call, error, words):
     with pytest.raises(error, match=words) as caught:
         call()
     assert isinstance(caught.value, dg.Error)
+
+
+@pytest.mark.parametrize("place", [(0, 0), (2, 0), (1, 1), (2, 2)])
+def test_a_nan_fills_the_cholesky_factor_of_its_own_matrix(place):
+    a = np.stack(2 * [np.eye(3)])
+    a[(0, *place)] = np.nan
+    expected = [np.where(np.tri(3), np.nan, 0), np.eye(3)]
+    for factorise in (la.cholesky, dg.defn(la.cholesky)):
+        assert_array_equal(factorise(a), expected)

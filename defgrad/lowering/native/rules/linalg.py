@@ -43,8 +43,7 @@ def _cholesky(frame: Frame, a: Tensor) -> View:
         def column(j: Affine) -> None:
             pivot = reduced(j, j)
             pivot = pivot.real if isinstance(pivot, ComplexPair) else pivot
-            # As in OpenBLAS, a NaN in the matrix spreads only to what is computed from it.
-            is_definite.set(is_definite.get() & ~(pivot <= 0))
+            is_definite.set(is_definite.get() & (pivot > 0))
             low.put((j, j), root := convert(pivot.intrinsic("sqrt"), a.dtype))
             count(j + 1, n, lambda i: low.put((i, j), reduced(i, j) / root))
 
