@@ -6,6 +6,8 @@ import functools
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
+import numpy as np
+
 from defgrad.errors import TraceError
 from defgrad.ir.expr import clock
 from defgrad.ir.types import is_inexact
@@ -73,6 +75,11 @@ def op(function: Callable[_P, _R]) -> Callable[_P, _R]:
         return _own(result, since)  # type: ignore[no-any-return]
 
     return operation
+
+
+def new_in_numpy(name: str) -> list[Any]:
+    """NumPy's function of that name, if this version has it."""
+    return [getattr(np, name)] if hasattr(np, name) else []
 
 
 def numpy_form(*functions: Any) -> Callable[[_F], _F]:

@@ -119,6 +119,10 @@ def _call(ufunc: Any, inputs: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     return tuple(finished) if ufunc.nout > 1 else finished[0]
 
 
+#: Before this version `ufunc.at` makes an array of a Python number, which then does not give way.
+_AT_TAKES_WEAK_NUMBERS = np.lib.NumpyVersion(np.__version__) >= "2.6.0rc1"
+
+
 def _at(ufunc: Any, ours: Callable[..., Array], target: Any, index: Any, *values: Any) -> None:
     """Each update is computed in the promoted dtype, and then cast to that of `target`."""
     dtype = outputs.dtype_of(target)
@@ -126,8 +130,10 @@ def _at(ufunc: Any, ours: Callable[..., Array], target: Any, index: Any, *values
     if not values:
         rewrite(target, lambda x: subscript.updated(x, index, False, lambda old, _: ours(old)))
         return
-    # Here NumPy makes an array of a Python number, so it does not give way.
-    value = values[0] if is_array(values[0]) else basic.operand(values[0])
+    value = values[0]
+    if _AT_TAKES_WEAK_NUMBERS and not isinstance(value, Padded) and basic.weak_operand(value)._weak:
+        value = basic.promote(value, np.zeros((), dtype))[0]
+    value = value if is_array(value) else basic.operand(value)
     if ufunc is np.subtract and isinstance(value, Padded):
         combine, value = "add", -value
     elif not isinstance(value, Padded):

@@ -11,7 +11,7 @@ from defgrad.errors import ArgumentError, AxisError, ShapeError
 from defgrad.ir import Type, prim
 from defgrad.ir.types import BOOL, INT32, INT64, is_complex, is_inexact, is_integer
 from defgrad.ops.core import basic, lanes, logic
-from defgrad.ops.core.define import numpy_form, op
+from defgrad.ops.core.define import new_in_numpy, numpy_form, op
 from defgrad.ops.core.effects import require
 from defgrad.ops.indexing.gathering import take
 from defgrad.tracer import staging
@@ -92,6 +92,25 @@ def argpartition(a: ArrayLike, kth: ArrayLike, axis: int | None = -1) -> Array:
     return argsort(a, axis)
 
 
+def _with_numpy_ranks(function: Any) -> Any:
+    def form(
+        a: ArrayLike,
+        kth: ArrayLike,
+        axis: int | None = -1,
+        kind: str | None = None,
+        *,
+        descending: bool | None = None,
+    ) -> Any:
+        _require_ranks(a, kth, axis)
+        return function(a, axis, descending=bool(descending))
+
+    return form
+
+
+numpy_form(np.partition)(_with_numpy_ranks(sort))
+numpy_form(np.argpartition)(_with_numpy_ranks(argsort))
+
+
 @op
 def lexsort(keys: Sequence[ArrayLike] | ArrayLike, axis: int = -1) -> Array:
     """The indices that sort by the last key, and its ties by the key before it, and so on."""
@@ -115,6 +134,22 @@ def top_k(operand: ArrayLike, k: int, *, axis: int = -1) -> tuple[Array, Array]:
     attrs = {"axis": basic.one_axis(axis, x.ndim), "k": k}
     values, order = bind_all(prim.top_k, [basic.cast(x, INT32) if x.dtype == BOOL else x], attrs)
     return basic.cast(values, x.dtype), order
+
+
+@numpy_form(*new_in_numpy("top_k"))
+def _top_k(
+    a: ArrayLike, k: int, /, *, axis: int | None = -1, mode: str = "largest", sorted: bool = True
+) -> tuple[Array, Array]:
+    """NumPy takes NaN last."""
+    if mode not in ("largest", "smallest"):
+        raise ArgumentError(f'`mode` is "largest" or "smallest", not {mode!r}.')
+    (array, axis), (k,) = lanes.along(a, axis), basic.as_shape(k)
+    if not 0 <= k <= array.shape[axis]:
+        raise ArgumentError(f"`k` is {k}, but the axis has {array.shape[axis]} elements.")
+    values, order = (
+        basic.slice_axis(x, axis, 0, k) for x in _sorted(array, axis, mode == "largest")
+    )
+    return values, order
 
 
 def _precedes(a: Array, b: Array) -> Array:

@@ -10,7 +10,7 @@ from defgrad.errors import ArgumentError, ShapeError
 from defgrad.ir.types import as_dtype, is_complex
 from defgrad.ops.core import basic, logic, reductions
 from defgrad.ops.core.basic import Axes
-from defgrad.ops.core.define import op
+from defgrad.ops.core.define import new_in_numpy, numpy_form, op
 from defgrad.ops.core.effects import require
 from defgrad.ops.core.elementwise import clip, maximum, sqrt
 from defgrad.ops.numpy.joining import atleast_2d
@@ -31,6 +31,11 @@ def count_nonzero(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False)
 def ptp(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Array:
     """The largest element along `axis` less the smallest."""
     return reductions.max(a, axis, keepdims=keepdims) - reductions.min(a, axis, keepdims=keepdims)
+
+
+@numpy_form(*new_in_numpy("minmax"))
+def _minmax(a: ArrayLike, axis: Axes = None, **options: Any) -> tuple[Array, Array]:
+    return reductions.min(a, axis, **options), reductions.max(a, axis, **options)
 
 
 @op

@@ -125,7 +125,7 @@ def test_at_computes_in_the_promoted_dtype(ufunc, index):
 def updates(x, n, u, i, k):
     flags = n > 4
     return (
-        (at(np.subtract, x, [0, 1], u[:2]), at(np.subtract, x, i, flags), at(np.add, u, i, -2)),
+        (at(np.subtract, x, [0, 1], u[:2]), at(np.subtract, x, i, flags), at(np.add, u, i, 200)),
         (at(np.add, n, i, -x), at(np.multiply, n, i, x), at(np.maximum, u, i, k)),
         (at(np.add, flags, i, -n), at(np.negative, x, i), at(np.power, x, i, 2)),
         (at(np.multiply, n, flags, 0.5), at(np.logical_or, flags, i, x), at(np.add, u, i, k)),
@@ -137,8 +137,38 @@ def updates(x, n, u, i, k):
 
 def test_at_when_compiled():
     args = [1.5, -2.5, 0.75], [3, 5, 8], np.array([1, 2, 250], "u1"), [0, 2, 0]
-    args = (*map(np.array, args), 300)
+    args = (*map(np.array, args), 200)
     assert_equal(dg.defn(updates)(*args), updates(*args))
+
+
+@pytest.mark.parametrize("number", [-2, 300])
+@pytest.mark.parametrize("ufunc", [np.add, np.maximum])
+def test_at_takes_a_number_that_does_not_fit_as_this_numpy_does(ufunc, number):
+    u, f = np.array([1, 2, 250], "u1"), lambda u, k: at(ufunc, u, [0, 2, 0], k)
+    calls = [lambda: dg.defn(f)(u, number), lambda: dg.defn(lambda u: f(u, number))(u)]
+    try:
+        expected = f(u, number)
+    except OverflowError:
+        for call in calls:
+            with pytest.raises(OverflowError):
+                call()
+    else:
+        assert_equal([call() for call in calls], [expected, expected])
+
+
+@pytest.mark.skipif(not hasattr(np, "top_k"), reason="this NumPy lacks them")
+def test_the_newest_order_statistics():
+    def f(m):
+        return (
+            (np.top_k(m, 2), np.top_k(m, 1, axis=0, mode="smallest"), np.top_k(m, 3, axis=None)),
+            (np.minmax(m[0]), np.minmax(m, 1, keepdims=True, initial=0.0)),
+            np.partition(m, 1, descending=True)[:, 1],
+            np.argpartition(m, 1, descending=True)[:, 1],
+        )
+
+    m = np.array([[1.0, 5.0, 3.0], [4.0, np.nan, 2.0]])
+    assert_equal(dg.defn(f)(m), f(m))
+    assert dg.grad(lambda x: np.top_k(x, 2)[0].sum())(m[0]).tolist() == [0, 1, 1]
 
 
 def test_at_has_a_gradient():
