@@ -10,12 +10,12 @@ from defgrad.tracer.array import Array
 from defgrad.tracer.intake import is_array, owner
 from defgrad.tracer.lifting import SMALL_CONSTANT
 from defgrad.tracer.origins import Copies
-from defgrad.tracer.reachability import Reach
+from defgrad.tracer.reachability import Reach, shortest
 
 
 def capture_names(captures: Sequence[Array], reach: Reach, copies: Copies) -> list[str]:
     """An array that the function made itself, from concrete values, is a numbered constant."""
-    whole = {key: min(names, key=lambda x: (len(x), x)) for key, names in reach.labels.items()}
+    whole = {key: shortest(names) for key, names in reach.labels.items()}
     whole |= {id(x._value): whole[id(x)] for x, _ in reach.arrays}
     parts = {id(owner(x)): f"{whole[id(x)]}[...]" for x, _ in reach.buffers}
 

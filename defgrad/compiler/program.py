@@ -176,7 +176,7 @@ def record(
             raise Retrace(*needs)
         return Recording(graph, captures, results, writes, scope.trace, guesses, state)
 
-    recording = trace_function(attempt, lessons, label, lambda error: last_resort(lessons))
+    recording = trace_function(attempt, lessons, label, last_resort)
     graph = rolled(recording.graph, recording.trace[PythonLoops])
     if "promotion" in options().log:
         _log_promotions(graph)

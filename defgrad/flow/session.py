@@ -74,7 +74,7 @@ def trace_function(
     attempt: Callable[[Scope], _R],
     lessons: Lessons,
     label: str,
-    last_resort: Callable[[Exception], list[Reason]] = lambda error: [],
+    last_resort: Callable[[Lessons], list[Reason]] = lambda lessons: [],
 ) -> _R:
     """Call `attempt` in the outermost scope of a new trace, and again for as long as that teaches.
 
@@ -106,7 +106,7 @@ def trace_function(
             return [dataclasses.replace(x, text=summary(error)) for x in branched]
         # A library may insist on a real `int` without ever asking ours for its value.
         integers = [] if isinstance(error, Error | NameError) else trace[IntegerArguments].values()
-        return [*integers] or last_resort(error)
+        return [*integers] or last_resort(lessons)
 
     try:
         return retrying(once, lessons, remedy, label)

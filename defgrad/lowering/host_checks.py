@@ -6,13 +6,14 @@ A call must wait for the checks inside its program. With none left, it returns w
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from defgrad.ir import Expr, Graph, prim
 from defgrad.ir.duration import elements_touched
-from defgrad.ir.prune import without_effects
+from defgrad.ir.prune import used_params, without_effects
 from defgrad.lowering import numpy_eval
 from defgrad.lowering.status import error_of
 
@@ -31,8 +32,7 @@ def _suits_the_host(node: Expr) -> bool:
 
 class HostChecks:
     def __init__(self, graph: Graph) -> None:
-        read = {x for node in graph.nodes for x in node.inputs}
-        self._params = [(i, param) for i, param in enumerate(graph.params) if param in read]
+        self._params = list(compress(enumerate(graph.params), used_params(graph)))
         self._constants = {x: x.attrs["value"].value for x in graph.nodes if x.op is prim.const}
         self._steps = [node for node in graph.nodes if node.op is not prim.const]
 

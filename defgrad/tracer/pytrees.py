@@ -78,7 +78,7 @@ class _JaxCall:
             leaves = tree.leaves(value)
             return all(map(_is_setting, leaves)) if leaves else _is_blank(value)
 
-        fields = enumerate(zip(*tree.fields_of(node, cls), strict=True))
+        fields = enumerate(zip(*tree.fields_of(node), strict=True))
         return {i: x for i, (name, x) in fields if is_hidden(name, x)}
 
 
@@ -139,7 +139,7 @@ class _Hidden:
 
 
 def _flatten(node: Any) -> tuple[list[tuple[Any, Any]], _Hidden]:
-    names, children = tree.fields_of(node, type(node))
+    names, children = tree.fields_of(node)
     hidden, origin = {}, None
     if (call := _call.get()) is not None:
         hidden, note = call.hidden_in(node), call.notes.get(id(node))

@@ -100,6 +100,11 @@ def is_plain(value: object) -> bool:
     return isinstance(value, types.SimpleNamespace) or is_user_class(type(value))
 
 
+def shortest(labels: Iterable[str]) -> str:
+    """Of the ways in which an object was reached, the one to show."""
+    return min(labels, key=lambda label: (len(label), label))
+
+
 class Binding(NamedTuple):
     """A named item of a namespace, which may be absent."""
 

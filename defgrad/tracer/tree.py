@@ -22,7 +22,6 @@ from defgrad.upcalls import runtime
 
 _T = TypeVar("_T")
 
-_HIDDEN = ("__", "_defgrad_")
 _SLOT = types.MemberDescriptorType
 PLAIN_LEAVES = frozenset({Array, np.ndarray, float, int, bool, complex, str})
 
@@ -139,7 +138,7 @@ def attributes_of(instance: Any) -> dict[str, Any]:
     filled = [
         x.__name__
         for x in slots
-        if not x.__name__.startswith(_HIDDEN) and hasattr(instance, x.__name__)
+        if not x.__name__.startswith("__") and hasattr(instance, x.__name__)
     ]
     return {name: getattr(instance, name) for name in filled} | getattr(instance, "__dict__", {})
 
@@ -160,14 +159,23 @@ def _is_child(x: Any) -> bool:
     return x is None or _holds_arrays(x)
 
 
-def fields_of(node: Any, kind: type) -> tuple[Sequence[str], list[Any]]:
+def _declared_fields(kind: type) -> tuple[dataclasses.Field[Any], ...]:
+    return dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
+
+
+def _declared_static(fields: Iterable[dataclasses.Field[Any]]) -> set[str]:
+    return {x.name for x in fields if x.metadata.get("static")}
+
+
+def fields_of(node: Any) -> tuple[Sequence[str], list[Any]]:
     """The names and the values of the children of a dataclass, or of a registered class."""
-    fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
+    kind = type(node)
+    fields = _declared_fields(kind)
     values = {x.name: getattr(node, x.name) for x in fields if hasattr(node, x.name)}
     own = attributes_of(node) if kind in _REGISTERED else getattr(node, "__dict__", {})
     # A cached property is left out, so that it is computed again from the new fields.
     values |= {name: x for name, x in own.items() if not is_cached_property(kind, name)}
-    static = {x.name for x in fields if x.metadata.get("static")}
+    static = _declared_static(fields)
     if kind in _REGISTERED:
         built = _BUILT.get(id(node), (None, ()))[1]
         static |= {name for name, x in values.items() if not (name in built or _is_child(x))}
@@ -221,12 +229,12 @@ def opened(node: Any) -> tuple[Any, Any, Sequence[Any]] | None:
         parts = adapter.opened(node)
         return parts and (adapter, (tuple(parts[1]), parts[0]), list(parts[1].values()))
     if is_registered(kind) or kind in KNOWN_TO_JAX:
-        return kind, *fields_of(node, kind)
+        return kind, *fields_of(node)
     if not jax.tree_util.all_leaves([node]):
         visits = iter([False])
         pairs, treedef = jax.tree_util.tree_flatten_with_path(node, lambda _: next(visits, True))
         return jax, (treedef, tuple(path[0] for path, _ in pairs)), [child for _, child in pairs]
-    return (kind, *fields_of(node, kind)) if dataclasses.is_dataclass(kind) else None
+    return (kind, *fields_of(node)) if dataclasses.is_dataclass(kind) else None
 
 
 def closed(kind: Any, extra: Any, children: list[Any]) -> Any:
@@ -294,12 +302,13 @@ def holds(structure: Structure, kind: type) -> bool:
     return is_one or any(holds(child, kind) for child in structure.children)
 
 
-def statics(structure: Structure) -> list[tuple[str, Any]]:
-    """The static attributes in `structure`, each with its name."""
+def statics(structure: Structure, declared: bool = True) -> list[tuple[str, Any]]:
+    """The static attributes in `structure`, with their names. Those `declared` so may be left out."""
     kind, extra, children = structure
     own = extra.statics.items() if isinstance(extra, Fields) else ()
-    named = [(f"{kind.__name__}.{name}", value) for name, value in own]
-    return named + [pair for child in children for pair in statics(child)]
+    skipped = () if declared else _declared_static(_declared_fields(kind))
+    named = [(f"{kind.__name__}.{name}", value) for name, value in own if name not in skipped]
+    return named + [pair for child in children for pair in statics(child, declared)]
 
 
 def taken_as_numpy(structure: Structure) -> list[bool]:

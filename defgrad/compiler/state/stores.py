@@ -152,9 +152,8 @@ class State:
 
     def require_writable(self, reading: Reading, arguments: Arguments) -> None:
         """Refuse a call now, if it could make only some of its stores."""
-        written = [
-            (reading.objects[x.target], x.label) for x in self.stores if x.action is Action.WRITE
-        ]
+        writes = [x for x in self.stores if x.action is Action.WRITE]
+        written = [(reading.objects[x.target], x.label) for x in writes]
         for x, label in written:
             if isinstance(x, np.ndarray) and not x.flags.writeable:
                 raise ArgumentError(f"The function writes to `{label}`, which is read-only.")
@@ -164,9 +163,10 @@ class State:
                         f"The function writes to `{label}`, but this {type(x).__name__} cannot be "
                         "changed in place. Pass `dg.asarray` of it, or return the new array."
                     )
-        if self.mutated:
-            self._warn_if_captured(reading, [x for x in self.stores if x.action is Action.WRITE])
-        for i, j in aliasing.overlapping([x for x, _ in written]) if self.mutated else ():
+        if not self.mutated:
+            return
+        self._warn_if_captured(reading, writes)
+        for i, j in aliasing.overlapping([x for x, _ in written]):
             if not (written[i][0] is written[j][0] and arguments.overlaps):
                 raise ArgumentError(
                     f"The function writes to both `{written[i][1]}` and `{written[j][1]}`, which "

@@ -37,9 +37,9 @@ def _lost(changed: Iterable[tuple[Store, Any]], before: set[int], result: Any) -
                 return x
         elif store.action is Action.REFILL and id(x) not in returned:
             new = [leaf for leaf in tree.leaves(x) if id(leaf) not in before]
-            if lost := [leaf for leaf in new if not _identities(leaf) & returned] or [x] * (
-                not new
-            ):
+            if not new:
+                return x
+            if lost := [leaf for leaf in new if not _identities(leaf) & returned]:
                 return lost[0]
     return None
 

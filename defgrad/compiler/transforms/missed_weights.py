@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import types
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,6 @@ from defgrad.source import user_source, warn_at
 from defgrad.tracer import tree
 from defgrad.tracer.intake import is_array
 from defgrad.tracer.reachability import is_plain
-from defgrad.tracer.statics import Fields
 
 
 def _is_weight(x: Any) -> bool:
@@ -44,20 +42,9 @@ def _bound_to(function: Any) -> list[Any]:
     return [Variable(cell, None, "").get() for cell in cells or ()]
 
 
-def _static_by_default(structure: tree.Structure) -> Iterator[tuple[str, Any]]:
-    """The leaves in the attributes of registered classes that are static, but not declared so."""
-    kind, extra, children = structure
-    if isinstance(extra, Fields):
-        fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
-        declared = {x.name for x in fields if x.metadata.get("static")}
-        for name in extra.statics.keys() - declared:
-            yield from ((f"{kind.__name__}.{name}", x) for x in tree.leaves(extra.statics[name]))
-    for child in children:
-        yield from _static_by_default(child)
-
-
 def warn_of_missed_weights(leaves: Sequence[Any], structure: tree.Structure) -> None:
-    others = list(_static_by_default(structure))
+    statics = tree.statics(structure, declared=False)
+    others = [(name, x) for name, value in statics for x in tree.leaves(value)]
     if not all(map(is_array, leaves)):
         others += zip(tree.paths(structure, "argument"), leaves, strict=True)
     for path, x in others:

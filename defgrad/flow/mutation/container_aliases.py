@@ -21,7 +21,7 @@ from defgrad.source import is_user_file
 from defgrad.tracer import aliasing
 from defgrad.tracer.array import Array
 from defgrad.tracer.intake import is_array, owner
-from defgrad.tracer.reachability import Reach, names_in
+from defgrad.tracer.reachability import Reach, names_in, shortest
 from defgrad.tracer.scope import Scope, active_scope, traced_state
 
 _MOST_UNCHECKED = 32
@@ -86,7 +86,7 @@ def before_change(container: Any) -> None:
     if aliases is None or aliases.alone_in is scope:
         return
     labels = Reach(_variables(), every_attribute=True).labels
-    if seen := [min(labels[key], key=len) for key in aliases.others if key in labels]:
+    if seen := [shortest(labels[key]) for key in aliases.others if key in labels]:
         raise TraceError(
             f"Whether this {type(container).__name__} is the same object as `{seen[0]}` depends on "
             "traced control flow, so that name could miss a change to it. Make the change inside "

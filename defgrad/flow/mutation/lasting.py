@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from defgrad.flow.mutation.places import Items, Place, contents_of
+from defgrad.flow.mutation.places import Items, Place, contents_of, dict_of
 from defgrad.flow.mutation.snapshots import Snapshot, Snapshots, unchanged
 from defgrad.tracer import aliasing
 from defgrad.tracer.array import Array, is_traced
 from defgrad.tracer.intake import owner, same_bits
+from defgrad.tracer.reachability import shortest
 from defgrad.tracer.scope import Scope
 
 
@@ -67,8 +68,7 @@ class Lasting(Snapshot):
         return self._objects
 
     def label_of(self, value: object) -> str:
-        labels = self._reach.labels.get(id(value)) or {"an array"}
-        return min(labels, key=lambda label: (len(label), label))
+        return shortest(self._reach.labels.get(id(value)) or {"an array"})
 
     def may_read(self, place: Place) -> bool:
         self.open_all()
@@ -100,7 +100,7 @@ class Lasting(Snapshot):
         found = [place for place, value in self._before.items() if holds(value)]
         for collection, name, old in self._collections:
             if isinstance(collection, dict):
-                pairs = zip(old, old[len(old) // 2 :], strict=False)
+                pairs = dict_of(old).items()
                 found += [self._item(collection, name, key) for key, x in pairs if holds(x)]
             elif isinstance(collection, list):
                 found += [self._item(collection, name, i) for i, x in enumerate(old) if holds(x)]

@@ -145,6 +145,11 @@ def contents_of(collection: Any) -> list[Any]:
     return [*collection, *collection.values()] if isinstance(collection, dict) else list(collection)
 
 
+def dict_of(contents: list[Any]) -> dict[Any, Any]:
+    """The dict that has such `contents_of`."""
+    return dict(zip(contents, contents[len(contents) // 2 :], strict=False))
+
+
 def bound_place(binding: Binding) -> Place:
     if binding.cls is not None:
         return ClassAttribute(binding.cls, binding.name, binding.label)

@@ -29,12 +29,13 @@ from defgrad.flow.mutation.places import (
     Variable,
     bound_place,
     contents_of,
+    dict_of,
 )
 from defgrad.ir.expr import clock
 from defgrad.tracer import aliasing, host_arrays
 from defgrad.tracer.fingerprints import Fingerprint, holds_data
 from defgrad.tracer.intake import owner, same_bits
-from defgrad.tracer.reachability import Reach
+from defgrad.tracer.reachability import Reach, shortest
 from defgrad.tracer.retracing import curable
 from defgrad.tracer.scope import Scope, state, traced_state
 
@@ -170,7 +171,7 @@ class Snapshot:
         if type(namespace) is dict and id(namespace) not in self._attributes:
             if labels := self._reach.labels.get(id(target)):
                 self._attributes.add(id(namespace))
-                self._collections.append((namespace, min(labels, key=len), contents_of(namespace)))
+                self._collections.append((namespace, shortest(labels), contents_of(namespace)))
 
     def _item(self, collection: Any, name: str, key: Any) -> Place:
         is_attribute = id(collection) in self._attributes
@@ -179,7 +180,7 @@ class Snapshot:
     def _items_changed(self, collection: Any, name: str, old: list[Any]) -> dict[Place, Any]:
         """The old values of the items that were assigned."""
         if isinstance(collection, dict):
-            before = dict(zip(old[: len(old) // 2], old[len(old) // 2 :], strict=True))
+            before = dict_of(old)
             return {
                 self._item(collection, name, key): was
                 for key in [*before, *collection]
@@ -253,8 +254,7 @@ class Snapshot:
     def undo(self, scope: Scope) -> None:
         for collection, _, old in self._collections:
             if not unchanged(old, contents_of(collection)):
-                pairs = zip(old, old[len(old) // 2 :], strict=False)
-                Items(collection, "").set(dict(pairs) if isinstance(collection, dict) else old)
+                Items(collection, "").set(dict_of(old) if isinstance(collection, dict) else old)
         for place, was in self._before.items():
             if place.get() is not was:
                 place.set(was)

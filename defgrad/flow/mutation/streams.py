@@ -27,7 +27,7 @@ from defgrad.ops.core.effects import call_later
 from defgrad.tracer import aliasing, staging
 from defgrad.tracer.array import Array, concrete, is_traced
 from defgrad.tracer.bind import bind_all
-from defgrad.tracer.reachability import Reach
+from defgrad.tracer.reachability import Reach, shortest
 from defgrad.tracer.retracing import Retrace
 from defgrad.tracer.scope import Kind, Scope, active_scope, state, traced_state
 
@@ -246,7 +246,7 @@ def finish(scope: Scope, lasting: list[tuple[str, Any]]) -> None:
         labels = Reach(lasting).labels
         for key in streams.made.keys() & labels.keys():
             raise TraceError(
-                f"The generator `{min(labels[key], key=len)}` outlives the call, but every call "
+                f"The generator `{shortest(labels[key])}` outlives the call, but every call "
                 f"would repeat the draws of the first. Keep it in a local variable. {USE_KEYS}"
             )
 

@@ -15,7 +15,7 @@ from defgrad.ops.core.define import op
 from defgrad.ops.core.effects import require
 from defgrad.ops.core.elementwise import clip, expm1
 from defgrad.ops.core.logic import where
-from defgrad.ops.nn.arguments import real_floats, refuse_inplace, setting
+from defgrad.ops.nn.arguments import one_of, real_floats, refuse_inplace, setting
 from defgrad.tracer.array import Array
 from defgrad.tracer.intake import ArrayLike
 from defgrad.tracer.lifting import constant_value
@@ -99,8 +99,7 @@ def _tanh_gate(x: Array) -> Array:
 @op
 def gelu(input: ArrayLike, approximate: str = "none") -> Array:
     """`input` times the normal distribution function at it, or its "tanh" approximation."""
-    if approximate not in ("none", "tanh"):
-        raise ArgumentError(f'`approximate` is "none" or "tanh", not {approximate!r}.')
+    one_of("approximate", approximate, ("none", "tanh"))
     return _gated("gelu", input, special.ndtr if approximate == "none" else _tanh_gate, 40.0)
 
 
